@@ -6,8 +6,10 @@ mod atomic;
 pub mod driver;
 mod endpoint;
 mod error;
+pub mod layout;
 pub mod roster;
 
 pub use atomic::{Atomic, AtomicElement, AtomicOp, AtomicType, AtomicVector};
 pub use endpoint::{Endpoint, Process};
 pub use error::{Error, ErrorKind, Result};
+pub use layout::{Layout, LayoutBuilder};

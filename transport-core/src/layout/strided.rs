@@ -1,0 +1,1 @@
+//! Copies of evenly spaced blocks.
