@@ -1,0 +1,330 @@
+//! The driver of a context: a worker, its endpoints, and the events that they give.
+
+use std::collections::VecDeque;
+use std::ffi::c_void;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use transport_core::driver::{
+    Armed, Driver, Event, Limits, Peer, Posted, Registration, RemoteKey, Transfer,
+};
+use transport_core::{Result, error};
+use ucx_sys::*;
+
+use crate::mailbox::{self, Mailbox};
+use crate::memory::{Key, Registered, Segments};
+use crate::packets::PACKET;
+use crate::seal::{seal, unseal};
+use crate::settings;
+use crate::transports::Selection;
+use crate::ucp::{Context, Recovery, Worker};
+use crate::unjam::Unjammer;
+
+/// How many busy polls bad news waits, at most, for what arrived before it.
+const PATIENCE: u32 = 256;
+
+/// Where an identity holds its process id, which has at most 22 bits.
+const PID_SHIFT: u32 = 42;
+
+/// A connected peer.
+pub(crate) struct Link {
+    pub endpoint: ucp_ep_h,
+    /// For RMA and atomics; often the same.
+    pub rma_endpoint: ucp_ep_h,
+    /// Its driver's [`UcxDriver::identity`].
+    pub identity: u64,
+    pub reserved: Option<Vec<u8>>,
+    /// Its packets that UCX still holds.
+    pub unsent: usize,
+    failed: bool,
+}
+
+impl Link {
+    fn has(&self, endpoint: ucp_ep_h) -> bool {
+        endpoint == self.endpoint || endpoint == self.rma_endpoint
+    }
+
+    fn pid(&self) -> u32 {
+        (self.identity >> PID_SHIFT) as u32
+    }
+}
+
+/// An operation that UCX has yet to finish.
+pub(crate) struct Request {
+    /// `None` once it has been disconnected.
+    pub peer: Option<Peer>,
+    pub work: Work,
+}
+
+pub(crate) enum Work {
+    Packet(Vec<u8>),
+    Transfer {
+        token: u64,
+        is_receive: bool,
+    },
+    /// The closing of an endpoint whose transfers may still use these keys.
+    Close(Vec<Key>),
+}
+
+pub(crate) struct UcxDriver {
+    /// First, so that it is destroyed while all that it points to is still there.
+    pub worker: Worker,
+    pub mailbox: Mailbox,
+    pub limits: Limits,
+    /// The process id and random bits, and so different for every driver that a peer ever meets.
+    pub identity: u64,
+    address: Vec<u8>,
+    pub links: Slab<Link>,
+    pub requests: FxHashMap<*mut c_void, Request>,
+    pub spare_buffers: Vec<Vec<u8>>,
+    /// The sum of the links' unsent packets.
+    pub unsent: usize,
+    /// The packet that the core has, if it is UCX's.
+    pub borrowed: Option<NonNull<u8>>,
+    pub segments: Arc<Segments>,
+    pub registrations: Slab<Registered>,
+    pub keys: Slab<Key>,
+    /// Failures, which wait until the packets that came before them have been handed on.
+    pub bad_news: VecDeque<Event>,
+    /// How many more busy polls they wait.
+    patience: u32,
+    /// Whether UCX refused to sleep, and has done nothing since.
+    restless: bool,
+    unjammer: Option<Unjammer>,
+}
+
+// SAFETY: the worker may move between threads, and all else that it shares with its callbacks
+// moves with it.
+unsafe impl Send for UcxDriver {}
+
+impl UcxDriver {
+    pub fn new(context: &Arc<Context>, segments: Arc<Segments>) -> Result<Self> {
+        let mailbox = Mailbox::default();
+        let worker = Worker::new(context)?;
+        // SAFETY: the mailbox outlives the worker, here and in the driver.
+        unsafe { worker.on_message(PACKET, Some(mailbox::on_packet), mailbox.argument()) }?;
+        let address = worker.address()?;
+        let random = RandomState::new().hash_one(&address) >> (64 - PID_SHIFT);
+        let identity = u64::from(std::process::id()) << PID_SHIFT | random;
+        Ok(UcxDriver {
+            worker,
+            mailbox,
+            limits: settings::limits(context.selection.wire),
+            identity,
+            address: seal(identity, &address),
+            links: Slab::new(),
+            requests: FxHashMap::default(),
+            spare_buffers: Vec::new(),
+            unsent: 0,
+            borrowed: None,
+            segments,
+            registrations: Slab::new(),
+            keys: Slab::new(),
+            bad_news: VecDeque::new(),
+            patience: PATIENCE,
+            restless: false,
+            unjammer: Unjammer::find(&address),
+        })
+    }
+
+    /// Queues the news that a peer has failed, once.
+    #[cold]
+    pub fn fail(&mut self, peer: Peer, status: ucs_status_t) {
+        if !std::mem::replace(&mut self.links[peer.0 as usize].failed, true) {
+            let doing = match self.worker.context.selection.devices.join(",").as_str() {
+                "" => "reach it".into(),
+                devices => format!("reach it through {devices}"),
+            };
+            self.bad_news.push_back(Event::PeerFailed(peer, self.worker.failure(status, &doing)));
+        }
+    }
+
+    /// Every event but a packet.
+    fn next_ending(&mut self) -> Option<Event> {
+        while let Some((raw, status)) = { self.mailbox.open().finished.pop_front() } {
+            let Some(Request { peer, work }) = self.requests.remove(&raw) else { continue };
+            // SAFETY: the request has finished, and has left the table.
+            unsafe { self.worker.ucx.ucp_request_free(raw) };
+            match work {
+                Work::Packet(buffer) => self.packet_left(peer, buffer, status),
+                Work::Transfer { token, .. } if status == UCS_OK => {
+                    return Some(Event::Completed(token, Ok(())));
+                }
+                Work::Transfer { token, .. } => self.transfer_failed(peer, token, status),
+                Work::Close(keys) => drop(keys),
+            }
+        }
+        while let Some((endpoint, status)) = { self.mailbox.open().broken.pop_front() } {
+            if let Some((index, _)) = self.links.iter().find(|(_, link)| link.has(endpoint)) {
+                self.fail(Peer(index as u32), status);
+            }
+        }
+        if self.patience == 0 { self.bad_news.pop_front() } else { None }
+    }
+}
+
+// SAFETY: a reserved buffer stays in its link, and a packet in the mailbox or with UCX, for as long
+// as the trait says. A transfer is reported only once its request has finished, and dropping the
+// driver destroys the worker.
+unsafe impl Driver for UcxDriver {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
+        let (identity, address) = unseal(address)
+            .ok_or_else(|| error!(Invalid, "the peer's address is not one of the ucx back end"))?;
+        let on_failure =
+            ucp_err_handler { cb: Some(mailbox::on_broken), arg: self.mailbox.argument() };
+        let (worker, context) = (&self.worker, &self.worker.context);
+        let reach = |recovery| {
+            // SAFETY: the seal shows that the address is a worker's. The mailbox outlives ours.
+            unsafe { worker.connect(address, recovery, on_failure) }.map_err(|cause| {
+                let Selection { provider, devices, .. } = &context.selection;
+                cause.during(format!("on {provider} {}", devices.join(",")).trim())
+            })
+        };
+        let endpoint = reach(Recovery::Full)?;
+        let rma_endpoint = if context.separate_rma { reach(Recovery::None) } else { Ok(endpoint) };
+        // SAFETY: the endpoint has just been made.
+        let rma_endpoint = rma_endpoint.inspect_err(|_| unsafe { worker.close(endpoint) })?;
+        let link =
+            Link { endpoint, rma_endpoint, identity, reserved: None, unsent: 0, failed: false };
+        Ok((Peer(self.links.insert(link) as u32), self.limits))
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        let Some(mut link) = self.links.try_remove(peer.0 as usize) else { return };
+        self.unsent -= link.unsent;
+        self.spare_buffers.extend(link.reserved.take());
+        for (&raw, request) in self.requests.iter_mut().filter(|(_, each)| each.peer == Some(peer))
+        {
+            request.peer = None;
+            // A receive belongs to the worker, so closing the endpoint would leave it posted.
+            if matches!(request.work, Work::Transfer { is_receive: true, .. }) {
+                // SAFETY: a request in the table has not been freed.
+                unsafe { self.worker.ucx.ucp_request_cancel(self.worker.raw(), raw) };
+            }
+        }
+        self.discard_unreceived(link.identity);
+        // SAFETY: the endpoint has left the table.
+        unsafe { self.worker.close(link.endpoint) };
+        let keys = self.take_keys(peer);
+        if link.rma_endpoint != link.endpoint {
+            let params = self.mailbox.params();
+            // SAFETY: as above.
+            let closing = unsafe { self.worker.ucx.ucp_ep_close_nbx(link.rma_endpoint, &params) };
+            if let Started::Request(request) = closing.into() {
+                self.requests.insert(request, Request { peer: None, work: Work::Close(keys) });
+            }
+        }
+        if let Some(unjammer) = &mut self.unjammer {
+            unjammer.suspect(link.pid());
+        }
+        self.mailbox.open().broken.retain(|(endpoint, _)| !link.has(*endpoint));
+        self.bad_news.retain(|news| !matches!(news, Event::PeerFailed(whose, _) if *whose == peer));
+    }
+
+    fn reserve(&mut self, peer: Peer, _len: usize) -> Option<NonNull<u8>> {
+        self.reserve_packet(peer)
+    }
+
+    fn commit(&mut self, peer: Peer, len: usize) {
+        self.send_packet(peer, len);
+    }
+
+    fn poll(&mut self) {
+        self.mailbox.open().recycle();
+        let busy = self.worker.progress();
+        self.restless &= !busy;
+        if let Some(unjammer) = self.unjammer.as_mut().filter(|each| each.is_watching()) {
+            unjammer.watch(self.links.iter().map(|(_, link)| link.pid()));
+        }
+        self.patience = match (self.bad_news.is_empty(), busy) {
+            (true, _) => PATIENCE,
+            (false, true) => self.patience.saturating_sub(1),
+            (false, false) => 0,
+        };
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        if let Some(packet) = self.next_packet() {
+            return Some(packet);
+        }
+        if self.patience > 0 && self.mailbox.open().is_empty() { None } else { self.next_ending() }
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.unsent > 0
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.worker.descriptor().into_iter().collect()
+    }
+
+    fn arm(&mut self) -> Armed {
+        if self.worker.progress() || !self.mailbox.open().is_empty() || !self.bad_news.is_empty() {
+            self.restless = false;
+            return Armed::NotNow;
+        }
+        // SAFETY: the worker is live.
+        let refused = unsafe { self.worker.ucx.ucp_worker_arm(self.worker.raw()) } != UCS_OK;
+        // UCX refuses for as long as a peer's queue is full, which is for ever if the peer is dead.
+        match (refused, std::mem::replace(&mut self.restless, refused)) {
+            (true, false) => Armed::NotNow,
+            (false, _) if self.unsent == 0 => Armed::Sleep,
+            _ => Armed::Nap,
+        }
+    }
+
+    unsafe fn register(&mut self, memory: NonNull<[u8]>, _remote: bool) -> Result<Registration> {
+        // SAFETY: the caller's promise.
+        unsafe { self.register_memory(memory) }
+    }
+
+    fn deregister(&mut self, registration: Registration) {
+        self.registrations.try_remove(registration.0 as usize);
+    }
+
+    fn export_key(&mut self, registration: Registration) -> Result<Vec<u8>> {
+        self.pack_key(registration)
+    }
+
+    fn import_key(&mut self, peer: Peer, key: &[u8]) -> Result<RemoteKey> {
+        self.unpack_key(peer, key)
+    }
+
+    fn release_key(&mut self, key: RemoteKey) {
+        self.keys.try_remove(key.0 as usize);
+    }
+
+    unsafe fn start(&mut self, peer: Peer, transfer: &Transfer, token: u64) -> Result<Posted> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_transfer(peer, transfer, token) }
+    }
+}
+
+impl Drop for UcxDriver {
+    fn drop(&mut self) {
+        for peer in self.links.iter().map(|(index, _)| Peer(index as u32)).collect::<Vec<_>>() {
+            self.disconnect(peer);
+        }
+        // Closing takes UCX a few rounds, none of which needs a peer.
+        for _ in 0..PATIENCE {
+            let busy = self.worker.progress();
+            while self.next_event().is_some() {}
+            if !busy {
+                break;
+            }
+        }
+        for &raw in self.requests.keys() {
+            // SAFETY: a request in the table has not been freed. Its buffer outlives the worker.
+            unsafe { self.worker.ucx.ucp_request_free(raw) };
+        }
+        self.requests.retain(|_, request| !matches!(request.work, Work::Close(_)));
+    }
+}

@@ -1,0 +1,65 @@
+//! The back end of a process: one UCP context, and the memory allocated from it.
+
+use std::sync::Arc;
+
+use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Segment};
+use transport_core::{AtomicOp, AtomicType, Result};
+use ucx_sys::Ucx;
+
+use crate::driver::UcxDriver;
+use crate::memory::Segments;
+use crate::transports::{Selection, Wire};
+use crate::ucp::Context;
+use crate::{library, settings, transfers};
+
+pub(crate) struct UcxFabric {
+    context: Arc<Context>,
+    segments: Arc<Segments>,
+}
+
+impl UcxFabric {
+    pub fn open(options: &FabricOptions) -> Result<Self> {
+        Ok(UcxFabric { context: Context::open(options)?, segments: Arc::default() })
+    }
+}
+
+impl Fabric for UcxFabric {
+    fn info(&self) -> FabricInfo {
+        describe(self.context.ucx, &self.context.selection)
+    }
+
+    fn open(&self, _context: u16) -> Result<Box<dyn Driver>> {
+        Ok(Box::new(UcxDriver::new(&self.context, self.segments.clone())?))
+    }
+
+    fn allocate(&self, len: usize) -> Result<Option<Box<dyn Segment>>> {
+        if self.context.selection.wire == Wire::Tcp {
+            return Ok(None);
+        }
+        self.segments.allocate(&self.context, len).map(Some)
+    }
+
+    fn max_atomic_count(&self, element: AtomicType, op: AtomicOp) -> usize {
+        (self.context.has_atomics() && transfers::opcode(element, op).is_some()).into()
+    }
+}
+
+pub(crate) fn describe(ucx: &Ucx, selection: &Selection) -> FabricInfo {
+    let (major, minor, release) = library::version(ucx);
+    let wire = match selection.wire {
+        Wire::SharedMemory => "shared memory",
+        Wire::Tcp => "tcp",
+        Wire::Rdma => "rdma",
+    };
+    FabricInfo {
+        backend: "ucx".into(),
+        provider: selection.provider.clone(),
+        library: format!("UCX {major}.{minor}.{release}"),
+        wire: wire.into(),
+        device: selection.devices.join(","),
+        other_hosts: selection.wire != Wire::SharedMemory,
+        // UCX turns an access into messages whenever it sees fit, and does not say when.
+        passive_target: false,
+        limits: settings::limits(selection.wire),
+    }
+}

@@ -1,0 +1,109 @@
+//! How UCX is configured, and the limits that follow from it.
+
+use std::ffi::CString;
+use std::ptr;
+
+use transport_core::driver::Limits;
+use transport_core::{Result, error};
+use ucx_sys::*;
+
+use crate::library::{self, set_up};
+use crate::transports::{Selection, Wire};
+use crate::unjam;
+
+/// The prefix of a transport's settings, or none for UCP's own; a name; a value.
+type Setting = (&'static str, &'static str, &'static str);
+
+/// What the back end's guarantees rest on.
+const REQUIRED: &[Setting] = &[
+    // The cache needs allocator hooks.
+    ("", "RCACHE_ENABLE", "no"),
+    // Without these, an endpoint that survives its peer's death cannot use shared memory.
+    ("MM_", "ERROR_HANDLING", "y"),
+    ("CMA_", "MEMORY_INVALIDATE", "y"),
+    // A connection to a host that is cut off would block for minutes.
+    ("TCP_", "CONN_NB", "y"),
+];
+
+/// Whether UCX has its newer protocols. On an endpoint that survives its peer's death, those have
+/// no atomics, and no reads of shared memory but through the kernel.
+pub(crate) fn has_new_protocols(ucx: &Ucx) -> bool {
+    library::version(ucx) >= (1, 16, 0)
+}
+
+/// What is only faster or leaner than UCX's default. The environment overrides it.
+fn tuning(wire: Wire) -> &'static [Setting] {
+    match wire {
+        Wire::SharedMemory => &[],
+        Wire::Tcp => &[("TCP_", "TX_SEG_SIZE", "64K"), ("TCP_", "MAX_NUM_EPS", "inf")],
+        Wire::Rdma => &[],
+    }
+}
+
+pub(crate) fn limits(wire: Wire) -> Limits {
+    // A packet fits in one of UCX's segments, so that UCX need not put it together again.
+    let max_packet = match wire {
+        Wire::SharedMemory => 8192,
+        Wire::Tcp => (64 << 10) - 128,
+        Wire::Rdma => 8192,
+    };
+    Limits { rma: true, bulk: true, early_bulk: 32, ..Limits::packets(max_packet) }
+}
+
+/// A `ucp_config_t`.
+pub(crate) struct Config {
+    ucx: &'static Ucx,
+    pub raw: *mut ucp_config_t,
+}
+
+impl Config {
+    /// The environment's configuration, with ours on top.
+    pub fn new(ucx: &'static Ucx, selection: &Selection) -> Result<Self> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: null asks for the default prefix and no file.
+        set_up(ucx, "read its UCX_ variables", || unsafe {
+            ucx.ucp_config_read(ptr::null(), ptr::null(), &mut raw)
+        })?;
+        let config = Config { ucx, raw };
+        config.set("TLS", &selection.transports)?;
+        config.set("PROTO_ENABLE", if has_new_protocols(ucx) { "y" } else { "n" })?;
+        if selection.wire == Wire::SharedMemory {
+            config.set("MM_FIFO_SIZE", &unjam::SLOTS.to_string())?;
+            config.set("MM_FIFO_ELEM_SIZE", &unjam::SLOT_BYTES.to_string())?;
+        }
+        if !selection.devices.is_empty() {
+            config.set("NET_DEVICES", &selection.devices.join(","))?;
+        }
+        let is_unset = |(prefix, name, _): &&Setting| {
+            std::env::var_os(format!("UCX_{prefix}{name}")).is_none()
+        };
+        for (prefix, name, value) in tuning(selection.wire).iter().filter(is_unset).chain(REQUIRED)
+        {
+            // Older versions know a transport's setting without its prefix, and newer ones with
+            // it. One that a version refuses is one that it does not have.
+            if *prefix != "MM_" {
+                let _ = config.set(name, value);
+            }
+            if !prefix.is_empty() {
+                let _ = config.set(&format!("{prefix}{name}"), value);
+            }
+        }
+        Ok(config)
+    }
+
+    fn set(&self, name: &str, value: &str) -> Result<()> {
+        let text = |text| CString::new(text).map_err(|_| error!(Invalid, "{text:?} holds a NUL"));
+        let (c_name, c_value) = (text(name)?, text(value)?);
+        // SAFETY: the configuration is live, and UCX copies both strings.
+        set_up(self.ucx, &format!("set {name} to {value}"), || unsafe {
+            self.ucx.ucp_config_modify(self.raw, c_name.as_ptr(), c_value.as_ptr())
+        })
+    }
+}
+
+impl Drop for Config {
+    fn drop(&mut self) {
+        // SAFETY: a context keeps no pointer into its configuration.
+        unsafe { self.ucx.ucp_config_release(self.raw) }
+    }
+}
