@@ -26,7 +26,7 @@ const REQUIRED: &[Setting] = &[
 ];
 
 /// Whether UCX has its newer protocols. On an endpoint that survives its peer's death, those have
-/// no atomics, and no reads of shared memory but through the kernel.
+/// no atomics, and no direct reads of shared memory.
 pub(crate) fn has_new_protocols(ucx: &Ucx) -> bool {
     library::version(ucx) >= (1, 16, 0)
 }
@@ -34,20 +34,31 @@ pub(crate) fn has_new_protocols(ucx: &Ucx) -> bool {
 /// What is only faster or leaner than UCX's default. The environment overrides it.
 fn tuning(wire: Wire) -> &'static [Setting] {
     match wire {
-        Wire::SharedMemory => &[],
-        Wire::Tcp => &[("TCP_", "TX_SEG_SIZE", "64K"), ("TCP_", "MAX_NUM_EPS", "inf")],
+        Wire::SharedMemory => &[
+            ("", "RNDV_THRESH", "128K"),
+            ("MM_", "SEG_SIZE", "33K"),
+            ("MM_", "RX_BUFS_GROW", "160"),
+        ],
+        Wire::Tcp => &[
+            ("", "RNDV_THRESH", "260K"),
+            ("TCP_", "TX_SEG_SIZE", "260K"),
+            ("TCP_", "RX_SEG_SIZE", "260K"),
+            ("TCP_", "MAX_NUM_EPS", "inf"),
+        ],
         Wire::Rdma => &[],
     }
 }
 
 pub(crate) fn limits(wire: Wire) -> Limits {
-    // A packet fits in one of UCX's segments, so that UCX need not put it together again.
-    let max_packet = match wire {
-        Wire::SharedMemory => 8192,
-        Wire::Tcp => (64 << 10) - 128,
-        Wire::Rdma => 8192,
+    // Up to this size, copying a message into a packet costs less than announcing it. It is within
+    // one of UCX's segments. An early send under the rendezvous threshold waits in the receiver's
+    // memory, which comes to about 4 MiB for each peer at most.
+    let (max_packet, early_bulk) = match wire {
+        Wire::SharedMemory => (12 << 10, 32),
+        Wire::Tcp => (96 << 10, 16),
+        Wire::Rdma => (8 << 10, 32),
     };
-    Limits { rma: true, bulk: true, early_bulk: 32, ..Limits::packets(max_packet) }
+    Limits { rma: true, bulk: true, early_bulk, ..Limits::packets(max_packet) }
 }
 
 /// A `ucp_config_t`.

@@ -128,13 +128,9 @@ impl Selection {
         if options.other_hosts && wire == Wire::SharedMemory {
             return Err(refuse(&format!("`{provider}` does not reach other hosts")));
         }
-        // One kind of queue is enough, and System V's needs no room in /dev/shm.
-        let transports = if provider == "shm" {
-            let names = chosen.iter().map(|each| each.transport.as_str());
-            list(names.filter(|name| matches!(*name, "sysv" | "cma" | "knem")), ",")
-        } else {
-            provider.clone()
-        };
+        // One kind of queue is enough, and System V's needs no room in /dev/shm. Two copies through
+        // it, which overlap, are faster than the kernel's one with `cma`.
+        let transports = if provider == "shm" { "sysv".into() } else { provider.clone() };
         chosen.retain(|each| each.wire >= Some(Wire::Tcp));
         let devices: BTreeSet<_> = chosen.iter().map(|each| each.device.clone()).collect();
         Ok(Selection { provider, transports, devices: devices.into_iter().collect(), wire })

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
 /// The queue's slots and their size, which the settings must agree with.
-pub(crate) const SLOTS: u64 = 256;
+pub(crate) const SLOTS: u64 = 128;
 pub(crate) const SLOT_BYTES: usize = 128;
 
 // Offsets in the segment.
