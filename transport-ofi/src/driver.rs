@@ -1,0 +1,212 @@
+//! The driver of one context.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
+
+use libfabric_sys as sys;
+use slab::Slab;
+use transport_core::driver::{
+    Armed, Driver, Event, Limits, Peer, Posted, Registration, RemoteKey, Transfer,
+};
+use transport_core::{Error, Result};
+
+use crate::memory::{Memory, REMOTE, SINK, SOURCE};
+use crate::operations::{Operation, Operations};
+use crate::packets::{Buffer, Packets};
+use crate::peers::{Link, State};
+use crate::port::{BATCH, Completion, Port};
+
+/// An event that the core has yet to take.
+pub enum Ready {
+    Packet(Buffer, usize),
+    Event(Event),
+}
+
+/// Regions close before the port's domain, and buffers are freed after both.
+pub struct OfiDriver {
+    pub memory: Memory,
+    pub port: Port,
+    pub operations: Operations,
+    pub packets: Packets,
+    pub links: Slab<Link>,
+    /// The most packets, and the most one-sided transfers, in flight to one peer.
+    pub window: usize,
+    pub ready: VecDeque<Ready>,
+    /// Failed peers, held back until what they sent has been delivered.
+    pub failures: Vec<(Peer, Error)>,
+    /// Whether a transfer has been told to retry since the last poll.
+    refused: bool,
+    completions: Vec<Completion>,
+}
+
+// SAFETY: its pointers are to memory and objects that it owns, or that the core has lent it.
+unsafe impl Send for OfiDriver {}
+
+impl OfiDriver {
+    pub fn new(port: Port) -> Result<Self> {
+        let offer = port.offer();
+        let inject_size = offer.quirks.durable_inject.then_some(offer.inject_size);
+        let mut driver = OfiDriver {
+            memory: Memory::default(),
+            operations: Operations::default(),
+            packets: Packets::new(offer.limits().max_packet, inject_size),
+            links: Slab::new(),
+            window: (offer.depths.0 / 8).clamp(1, 64),
+            ready: VecDeque::new(),
+            failures: Vec::new(),
+            refused: false,
+            completions: Vec::with_capacity(BATCH),
+            port,
+        };
+        driver.start_receiving()?;
+        Ok(driver)
+    }
+
+    /// Takes a batch of completions, and says how many there were.
+    #[inline]
+    fn gather(&mut self) -> usize {
+        if let Err(error) = self.post_receives() {
+            self.fail_all(&error);
+        }
+        self.port.poll(&mut self.completions);
+        let count = self.completions.len();
+        if count > 0 {
+            let mut completions = mem::take(&mut self.completions);
+            completions.drain(..).for_each(|completion| self.complete(completion));
+            self.completions = completions;
+        }
+        count
+    }
+
+    #[inline]
+    fn complete(&mut self, Completion { context, result }: Completion) {
+        // SAFETY: the completion is from our port.
+        match unsafe { self.operations.finish(context) } {
+            Some(Operation::Arrival(buffer)) => self.packet_arrived(buffer, result),
+            Some(Operation::Packet(peer, buffer)) => {
+                self.packet_left(peer, buffer, result.map(drop));
+                self.retire_if_done(peer);
+            }
+            Some(Operation::Transfer(pending)) => self.transfer_ended(pending, result.map(drop)),
+            None => tracing::debug!(?result, "a completion belongs to no request"),
+        }
+    }
+
+    /// An endpoint that cannot receive has lost all its peers.
+    #[cold]
+    fn fail_all(&mut self, error: &Error) {
+        let peers: Vec<_> = self.links.iter().map(|(index, _)| Peer(index as u32)).collect();
+        peers.into_iter().for_each(|peer| self.fail_peer(peer, error.clone()));
+    }
+}
+
+// SAFETY: a packet's buffer is posted again only in `poll` or `arm` after `next_event` has given
+// it out. A transfer is reported complete only from its completion, and the drop closes the
+// endpoint, which makes the provider let go of the rest.
+unsafe impl Driver for OfiDriver {
+    fn address(&self) -> Vec<u8> {
+        self.port.address.encode()
+    }
+
+    fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
+        Ok((self.add_peer(address)?, self.port.offer().limits()))
+    }
+
+    fn disconnect(&mut self, peer: Peer) {
+        self.remove_peer(peer);
+    }
+
+    fn reserve(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
+        self.reserve_packet(peer, len)
+    }
+
+    fn commit(&mut self, peer: Peer, len: usize) {
+        self.commit_packet(peer, len);
+    }
+
+    fn poll(&mut self) {
+        self.refused = false;
+        let count = self.gather();
+        if !self.packets.backlogged.is_empty() {
+            self.retry_backlogs();
+        }
+        if count < BATCH && !self.failures.is_empty() {
+            let failures = self.failures.drain(..).map(|(p, error)| Event::PeerFailed(p, error));
+            self.ready.extend(failures.map(Ready::Event));
+        }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        Some(match self.ready.pop_front()? {
+            Ready::Packet(buffer, len) => {
+                self.packets.spent.push(buffer);
+                Event::Packet(NonNull::slice_from_raw_parts(buffer.start, len))
+            }
+            Ready::Event(event) => event,
+        })
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.links.iter().any(|(_, link)| link.state == State::Open && link.packets > 0)
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.port.descriptor().into_iter().collect()
+    }
+
+    fn arm(&mut self) -> Armed {
+        if !(self.ready.is_empty() && self.failures.is_empty() && self.packets.spent.is_empty()) {
+            Armed::NotNow
+        } else if self.port.descriptor().is_none() {
+            Armed::Nap
+        } else if !self.port.try_wait() {
+            Armed::NotNow
+        } else if self.refused || !self.packets.backlogged.is_empty() {
+            // Nothing tells when the provider will take what it has refused.
+            Armed::Nap
+        } else {
+            Armed::Sleep
+        }
+    }
+
+    unsafe fn register(&mut self, memory: NonNull<[u8]>, remote: bool) -> Result<Registration> {
+        let access = SOURCE | SINK | if remote { REMOTE } else { 0 };
+        // SAFETY: the caller keeps the memory, and the drop closes all regions.
+        unsafe { self.memory.register(&mut self.port, memory, access) }
+    }
+
+    fn deregister(&mut self, registration: Registration) {
+        self.memory.deregister(&mut self.port, registration);
+    }
+
+    fn export_key(&mut self, registration: Registration) -> Result<Vec<u8>> {
+        self.memory.export_key(registration)
+    }
+
+    fn import_key(&mut self, peer: Peer, key: &[u8]) -> Result<RemoteKey> {
+        self.memory.import_key(peer, key)
+    }
+
+    fn release_key(&mut self, key: RemoteKey) {
+        self.memory.release_key(key);
+    }
+
+    unsafe fn start(&mut self, peer: Peer, transfer: &Transfer, token: u64) -> Result<Posted> {
+        // SAFETY: the caller's promise is passed on.
+        let posted = unsafe { self.start_transfer(peer, transfer, token) };
+        self.refused |= matches!(posted, Ok(Posted::Retry));
+        posted
+    }
+}
+
+impl Drop for OfiDriver {
+    fn drop(&mut self) {
+        if self.port.offer().demands(sys::FI_MR_ENDPOINT) {
+            self.memory.deregister_all(&mut self.port);
+        }
+        // SAFETY: only drops follow.
+        unsafe { self.port.shut() };
+    }
+}

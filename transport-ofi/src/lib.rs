@@ -1,0 +1,22 @@
+//! The libfabric back end: packets, RMA, atomics and bulk moves on reliable datagram endpoints.
+//!
+//! libfabric 1.17 or later is loaded on first use. Applications open this back end through the
+//! `transport` crate, as `ofi`; `docs/backends/ofi.md` lists providers and settings.
+
+mod addresses;
+mod domain;
+mod driver;
+mod fabric;
+mod janitor;
+mod library;
+mod memory;
+mod offer;
+mod operations;
+mod packets;
+mod peers;
+mod port;
+mod providers;
+mod strict;
+mod transfers;
+
+pub use fabric::{discover, open};

@@ -1,0 +1,224 @@
+//! Packets: untagged messages between buffers that the driver owns.
+
+use std::alloc::{self, Layout};
+use std::ptr::NonNull;
+
+use libfabric_sys as sys;
+use transport_core::driver::Peer;
+use transport_core::{Result, error};
+
+use crate::driver::{OfiDriver, Ready};
+use crate::memory::{SINK, SOURCE};
+use crate::operations::Operation;
+use crate::peers::State;
+use crate::port::{Request, Span};
+
+/// The most receives kept posted.
+const RECEIVES: usize = 32;
+/// Buffers are allocated and registered this many at a time.
+const BLOCK: usize = 16;
+const PAGE: usize = 4096;
+
+/// Room for one packet.
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub start: NonNull<u8>,
+    region: *mut sys::fid_mr,
+}
+
+impl Buffer {
+    #[inline]
+    pub fn span(self, len: usize) -> Span {
+        Span { start: self.start, len, region: self.region }
+    }
+}
+
+/// A context's packet buffers. They grow with the number of packets in flight.
+pub struct Packets {
+    /// The length of each buffer.
+    size: usize,
+    /// Packets shorter than this are injected.
+    inject_below: usize,
+    blocks: Vec<NonNull<u8>>,
+    free: Vec<Buffer>,
+    /// Receive buffers to post.
+    pub spent: Vec<Buffer>,
+    /// Peers with a backlog.
+    pub backlogged: Vec<Peer>,
+}
+
+impl Packets {
+    pub fn new(size: usize, inject_size: Option<usize>) -> Self {
+        let (blocks, free, spent, backlogged) = Default::default();
+        let inject_below = inject_size.map_or(0, |most| most + 1);
+        Packets { size, inject_below, blocks, free, spent, backlogged }
+    }
+
+    #[inline]
+    pub fn recycle(&mut self, buffer: Buffer) {
+        self.free.push(buffer);
+    }
+
+    fn block_layout(&self) -> Layout {
+        Layout::from_size_align(BLOCK * self.size, PAGE).expect("packets are small")
+    }
+}
+
+impl Drop for Packets {
+    fn drop(&mut self) {
+        for block in &self.blocks {
+            // SAFETY: `grow` allocated it, and the driver has closed the endpoint and regions.
+            unsafe { alloc::dealloc(block.as_ptr(), self.block_layout()) };
+        }
+    }
+}
+
+impl OfiDriver {
+    #[inline]
+    pub fn take_buffer(&mut self) -> Result<Buffer> {
+        loop {
+            match self.packets.free.pop() {
+                Some(buffer) => return Ok(buffer),
+                None => self.grow()?,
+            }
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) -> Result<()> {
+        let layout = self.packets.block_layout();
+        // SAFETY: the layout is not empty.
+        let block = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
+            .ok_or_else(|| error!(Unavailable, "out of memory for packets"))?;
+        self.packets.blocks.push(block);
+        let memory = NonNull::slice_from_raw_parts(block, layout.size());
+        // SAFETY: the block stays until the driver has closed its regions.
+        let registration =
+            unsafe { self.memory.register_if_demanded(&mut self.port, memory, SOURCE | SINK)? };
+        let region = self.memory.region(registration);
+        for index in 0..BLOCK {
+            // SAFETY: this is within the block.
+            let start = unsafe { block.add(index * self.packets.size) };
+            self.packets.recycle(Buffer { start, region });
+        }
+        Ok(())
+    }
+
+    pub fn start_receiving(&mut self) -> Result<()> {
+        // Half of the queue is left for bulk receives.
+        for _ in 0..RECEIVES.min(self.port.offer().depths.1.div_ceil(2)) {
+            let buffer = self.take_buffer()?;
+            self.packets.spent.push(buffer);
+        }
+        self.post_receives()
+    }
+
+    #[inline]
+    pub fn post_receives(&mut self) -> Result<()> {
+        while let Some(&buffer) = self.packets.spent.last() {
+            let request = Request::Receive(buffer.span(self.packets.size));
+            let (anyone, record) = (sys::FI_ADDR_UNSPEC, Operation::Arrival(buffer));
+            // SAFETY: the record keeps the buffer from other uses.
+            if !unsafe { self.operations.post(&mut self.port, &request, anyone, record)? } {
+                break;
+            }
+            self.packets.spent.pop();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn packet_arrived(&mut self, buffer: Buffer, result: Result<usize>) {
+        match result {
+            Ok(len) => self.ready.push_back(Ready::Packet(buffer, len.min(self.packets.size))),
+            // Its sender died midway, which the core hears from the roster.
+            Err(_) => self.packets.spent.push(buffer),
+        }
+    }
+
+    #[inline]
+    pub fn reserve_packet(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
+        assert!(len <= self.packets.size, "a packet is over the limit");
+        let link = &self.links[peer.0 as usize];
+        if link.packets >= self.window {
+            return None;
+        }
+        if let Some(buffer) = link.reserved {
+            return Some(buffer.start);
+        }
+        let buffer = self.take_buffer().map_err(|error| self.fail_peer(peer, error)).ok()?;
+        self.link(peer).reserved = Some(buffer);
+        Some(buffer.start)
+    }
+
+    #[inline]
+    pub fn commit_packet(&mut self, peer: Peer, len: usize) {
+        assert!(len <= self.packets.size, "a packet is over the limit");
+        let link = &mut self.links[peer.0 as usize];
+        let (Some(buffer), State::Open) = (link.reserved, link.state) else { return };
+        link.reserved = None;
+        link.packets += 1;
+        if link.backlog.is_empty() {
+            if self.offer_packet(peer, buffer, len) {
+                return;
+            }
+            self.packets.backlogged.push(peer);
+        }
+        self.link(peer).backlog.push_back((buffer, len));
+    }
+
+    /// Hands a packet to the provider, and says whether that is the end of our turn with it.
+    #[inline]
+    fn offer_packet(&mut self, peer: Peer, buffer: Buffer, len: usize) -> bool {
+        let to = self.link(peer).destination;
+        let injected = len < self.packets.inject_below;
+        // SAFETY: the buffer holds `len` bytes, and a record keeps it from other uses.
+        let taken = unsafe {
+            if injected {
+                self.port.inject(NonNull::slice_from_raw_parts(buffer.start, len).as_ref(), to)
+            } else {
+                let (request, record) =
+                    (Request::Send(buffer.span(len)), Operation::Packet(peer, buffer));
+                self.operations.post(&mut self.port, &request, to, record)
+            }
+        };
+        match taken {
+            Ok(true) if injected => self.packet_left(peer, buffer, Ok(())),
+            Ok(taken) => return taken,
+            Err(error) => self.packet_left(peer, buffer, Err(error)),
+        }
+        true
+    }
+
+    #[inline]
+    pub fn packet_left(&mut self, peer: Peer, buffer: Buffer, result: Result<()>) {
+        self.packets.recycle(buffer);
+        self.link(peer).packets -= 1;
+        if let Err(error) = result {
+            self.fail_peer(peer, error);
+        }
+    }
+
+    /// Offers each peer's backlog again.
+    pub fn retry_backlogs(&mut self) {
+        // Backwards, since a peer that fails leaves the list.
+        for index in (0..self.packets.backlogged.len()).rev() {
+            let peer = self.packets.backlogged[index];
+            while let Some((buffer, len)) = self.link(peer).backlog.pop_front() {
+                if !self.offer_packet(peer, buffer, len) {
+                    self.link(peer).backlog.push_front((buffer, len));
+                    break;
+                }
+            }
+        }
+        let links = &self.links;
+        self.packets.backlogged.retain(|peer| !links[peer.0 as usize].backlog.is_empty());
+    }
+
+    pub fn drop_backlog(&mut self, peer: Peer) {
+        while let Some((buffer, _)) = self.link(peer).backlog.pop_front() {
+            self.packet_left(peer, buffer, Ok(()));
+        }
+        self.packets.backlogged.retain(|&backlogged| backlogged != peer);
+    }
+}

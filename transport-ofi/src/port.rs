@@ -1,0 +1,460 @@
+//! A context's endpoint and completion queue. Every data call to libfabric is made here.
+
+use std::ffi::{c_int, c_void};
+use std::hash::{BuildHasher, RandomState};
+use std::mem::{self, MaybeUninit};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::ptr::{NonNull, null_mut};
+use std::sync::Arc;
+
+use libfabric_sys::{self as sys, call};
+use transport_core::{AtomicOp, AtomicType, Result};
+
+use crate::addresses::Address;
+use crate::domain::Domain;
+use crate::library::{Object, check, failure};
+use crate::offer::Offer;
+use crate::strict::Strict;
+
+/// The most completions taken in one poll.
+pub const BATCH: usize = 32;
+const AGAIN: isize = -(sys::FI_EAGAIN as isize);
+
+/// Local memory, and the region that covers it if there is one.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub start: NonNull<u8>,
+    pub len: usize,
+    pub region: *mut sys::fid_mr,
+}
+
+impl Span {
+    #[inline]
+    fn buffer(&self) -> *mut c_void {
+        self.start.as_ptr().cast()
+    }
+
+    #[inline]
+    fn vector(&self) -> sys::iovec {
+        sys::iovec { iov_base: self.buffer(), iov_len: self.len }
+    }
+
+    /// # Safety
+    /// The region must be open.
+    #[inline]
+    unsafe fn descriptor(&self) -> *mut c_void {
+        // SAFETY: the caller vouches for it.
+        unsafe { self.region.as_ref() }.map_or(null_mut(), |region| region.mem_desc)
+    }
+}
+
+/// A place in a peer's region, as the provider addresses it.
+#[derive(Clone, Copy)]
+pub struct Target {
+    pub address: u64,
+    pub key: u64,
+}
+
+/// One call that ends in a completion.
+#[derive(Clone, Copy)]
+pub enum Request {
+    Send(Span),
+    Receive(Span),
+    SendTagged(Span, u64),
+    ReceiveTagged(Span, u64),
+    /// Complete only when visible at the target, as is an atomic.
+    Write(Span, Target),
+    Read(Span, Target),
+    Atomic {
+        element: AtomicType,
+        op: AtomicOp,
+        operands: Span,
+        compares: Option<Span>,
+        results: Option<Span>,
+        target: Target,
+    },
+}
+
+/// The end of a request.
+pub struct Completion {
+    /// Null for a failure that belongs to no request.
+    pub context: *mut sys::fi_context2,
+    /// The length, if something was received.
+    pub result: Result<usize>,
+}
+
+/// Fields are closed in their order.
+pub struct Port {
+    transmit: *mut sys::fid_ep,
+    receive: *mut sys::fid_ep,
+    /// An ordinary endpoint, or the transmit and receive contexts of a scalable one.
+    endpoints: Vec<Object<sys::fid_ep>>,
+    queue: Object<sys::fid_cq>,
+    descriptor: Option<RawFd>,
+    pub address: Address,
+    pub strict: Option<Box<Strict>>,
+    pub domain: Arc<Domain>,
+}
+
+// SAFETY: the pointers are to objects that the port owns.
+unsafe impl Send for Port {}
+
+impl Port {
+    /// Opens a context's port; `index` is its place in the domain's scalable endpoint, if any.
+    pub fn open(domain: Arc<Domain>, context: u16, index: u16) -> Result<Port> {
+        let offer = domain.offer();
+        let (queue, descriptor) = match offer.quirks.wakes.then(|| open_queue(&domain, true)) {
+            Some(Ok(with_descriptor)) => with_descriptor,
+            _ => open_queue(&domain, false)?,
+        };
+        // SAFETY: the port closes its endpoints before its queue, and both before the domain.
+        let endpoints = unsafe {
+            match &domain.scalable {
+                Some(shared) => join_scalable(shared, index, &queue)?,
+                None => vec![open_endpoint(&domain, context, &queue)?],
+            }
+        };
+        let address = Address {
+            nonce: RandomState::new().hash_one(context) as u16,
+            index,
+            provider: offer.signature(),
+            name: name_of(domain.scalable.as_ref().unwrap_or(&endpoints[0]))?,
+        };
+        Ok(Port {
+            transmit: endpoints[0].raw(),
+            receive: endpoints[endpoints.len() - 1].raw(),
+            strict: offer.strict.then(|| Box::new(Strict::new(offer))),
+            endpoints,
+            queue,
+            descriptor,
+            address,
+            domain,
+        })
+    }
+
+    #[inline]
+    pub fn offer(&self) -> &Offer {
+        self.domain.offer()
+    }
+
+    /// Binds a region of this domain to the endpoint, and enables it.
+    pub fn adopt(&mut self, region: &Object<sys::fid_mr>) -> Result<()> {
+        if let Some(strict) = &mut self.strict {
+            strict.bind(region.raw());
+            return Ok(());
+        }
+        let endpoint = self.domain.scalable.as_ref().unwrap_or(&self.endpoints[0]);
+        // SAFETY: the driver closes such regions before the endpoint.
+        unsafe { region.bind(endpoint, 0) }.and_then(|()| region.enable())
+    }
+
+    /// Closes the endpoints, which lets go of all requests' memory.
+    ///
+    /// # Safety
+    /// The port may only be dropped afterwards.
+    pub unsafe fn shut(&mut self) {
+        self.strict.as_deref().inspect(|strict| strict.shutting());
+        self.endpoints.clear();
+    }
+
+    /// The most elements that one atomic of this kind takes, whether it fetches or not.
+    pub fn atomic_count(&self, element: AtomicType, op: AtomicOp) -> usize {
+        if !self.offer().atomics || !element.has(op) {
+            return 0;
+        }
+        let (datatype, code) = atomic_codes(element, op);
+        // SAFETY: an endpoint with atomics has their table.
+        let table = unsafe { &*(*self.transmit).atomic };
+        let queries = match op {
+            AtomicOp::Read => &[table.readwritevalid][..],
+            AtomicOp::CompareSwap => &[table.compwritevalid],
+            _ => &[table.writevalid, table.readwritevalid],
+        };
+        let counts = queries.iter().flatten().map(|valid| {
+            let mut count = 0;
+            // SAFETY: the endpoint is open.
+            let refusal = unsafe { valid(self.transmit, datatype, code, &raw mut count) };
+            if refusal == 0 { count } else { 0 }
+        });
+        counts.min().unwrap_or(0).min(self.offer().max_transfer / element.size())
+    }
+
+    /// Sends up to `inject_size` bytes with no completion. `false` means "try again".
+    #[inline]
+    pub fn inject(&mut self, bytes: &[u8], to: sys::fi_addr_t) -> Result<bool> {
+        let (endpoint, buffer) = (self.transmit, bytes.as_ptr().cast());
+        // SAFETY: the endpoint is open, and the call keeps no pointer.
+        accepted(unsafe { call!(endpoint, msg.inject(endpoint, buffer, bytes.len(), to)) })
+    }
+
+    /// Starts a request. `false` means "try again".
+    ///
+    /// # Safety
+    /// Its memory and regions, and `context`, belong to the provider until it completes or the
+    /// port is shut.
+    #[inline(always)]
+    pub unsafe fn post(
+        &mut self,
+        request: &Request,
+        to: sys::fi_addr_t,
+        context: *mut sys::fi_context2,
+    ) -> Result<bool> {
+        // SAFETY: the caller's promise is passed on.
+        unsafe {
+            if let Some(strict) = &mut self.strict
+                && !strict.admit(request, context)?
+            {
+                return Ok(false);
+            }
+            let taken = accepted(self.call(request, to, context.cast()));
+            if let Some(strict) = &mut self.strict
+                && matches!(taken, Ok(true))
+            {
+                strict.occupy(context);
+            }
+            taken
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn call(&self, request: &Request, addr: sys::fi_addr_t, context: *mut c_void) -> isize {
+        const REUSABLE: u64 = sys::FI_COMPLETION | sys::FI_INJECT_COMPLETE;
+        const VISIBLE: u64 = sys::FI_COMPLETION | sys::FI_DELIVERY_COMPLETE;
+        let (tx, rx, anyone) = (self.transmit, self.receive, sys::FI_ADDR_UNSPEC);
+        // All of libfabric's message structs share these fields.
+        macro_rules! message {
+            ($kind:ident, $span:expr, $vector:expr $(, $field:ident: $value:expr)*) => {
+                &sys::$kind {
+                    msg_iov: &$vector,
+                    desc: &mut $span.descriptor(),
+                    iov_count: 1,
+                    addr,
+                    context,
+                    data: 0,
+                    $($field: $value),*
+                }
+            };
+        }
+        // SAFETY: the endpoints are open, `post`'s caller vouches for the memory, and the
+        // provider reads the message structs only during the call.
+        unsafe {
+            match *request {
+                Request::Send(s) => {
+                    call!(tx, msg.sendmsg(tx, message!(fi_msg, s, s.vector()), REUSABLE))
+                }
+                Request::Receive(s) => {
+                    call!(rx, msg.recv(rx, s.buffer(), s.len, s.descriptor(), anyone, context))
+                }
+                Request::SendTagged(s, tag) => {
+                    let message = message!(fi_msg_tagged, s, s.vector(), tag: tag, ignore: 0);
+                    call!(tx, tagged.sendmsg(tx, message, REUSABLE))
+                }
+                Request::ReceiveTagged(s, tag) => {
+                    let (buffer, descriptor) = (s.buffer(), s.descriptor());
+                    call!(rx, tagged.recv(rx, buffer, s.len, descriptor, anyone, tag, 0, context))
+                }
+                Request::Write(s, Target { address, key }) => {
+                    let far = sys::fi_rma_iov { addr: address, len: s.len, key };
+                    let message =
+                        message!(fi_msg_rma, s, s.vector(), rma_iov: &far, rma_iov_count: 1);
+                    call!(tx, rma.writemsg(tx, message, VISIBLE))
+                }
+                Request::Read(s, Target { address: at, key }) => {
+                    let (buffer, descriptor) = (s.buffer(), s.descriptor());
+                    call!(tx, rma.read(tx, buffer, s.len, descriptor, addr, at, key, context))
+                }
+                Request::Atomic { element, op, operands, compares, results, target } => {
+                    let (datatype, op) = atomic_codes(element, op);
+                    let count = operands.len / element.size();
+                    let vector = |span: Span| sys::fi_ioc { addr: span.buffer(), count };
+                    let far = sys::fi_rma_ioc { addr: target.address, count, key: target.key };
+                    let message = message!(
+                        fi_msg_atomic, operands, vector(operands),
+                        rma_iov: &far, rma_iov_count: 1, datatype: datatype, op: op
+                    );
+                    let Some(results) = results else {
+                        return call!(tx, atomic.writemsg(tx, message, VISIBLE));
+                    };
+                    let (old, old_desc) = (&mut vector(results), &mut results.descriptor());
+                    let Some(compares) = compares else {
+                        return call!(
+                            tx,
+                            atomic.readwritemsg(tx, message, old, old_desc, 1, VISIBLE)
+                        );
+                    };
+                    let (same, desc) = (&vector(compares), &mut compares.descriptor());
+                    call!(
+                        tx,
+                        atomic.compwritemsg(tx, message, same, desc, 1, old, old_desc, 1, VISIBLE)
+                    )
+                }
+            }
+        }
+    }
+
+    /// Asks the provider to end a posted receive. If it can, the receive completes with an error.
+    pub fn cancel(&mut self, context: *mut sys::fi_context2) {
+        // SAFETY: the endpoint is open, and the context is only compared.
+        unsafe { call!(self.receive, ops.cancel(self.receive.cast(), context.cast())) };
+    }
+
+    /// Makes progress, and fills the empty `completions` with up to [`BATCH`].
+    #[inline]
+    pub fn poll(&mut self, completions: &mut Vec<Completion>) {
+        let queue = self.queue.raw();
+        let mut entries = [const { MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; BATCH];
+        // SAFETY: the queue is open and has this format.
+        let count = unsafe { call!(queue, ops.read(queue, entries.as_mut_ptr().cast(), BATCH)) };
+        if count == AGAIN {
+            return;
+        }
+        match usize::try_from(count) {
+            Ok(count) => completions.extend(entries[..count].iter().map(|entry| {
+                // SAFETY: the call has filled this many.
+                let entry = unsafe { entry.assume_init_ref() };
+                Completion { context: entry.op_context.cast(), result: Ok(entry.len) }
+            })),
+            Err(_) => completions.extend(self.read_failure()),
+        }
+        if let Some(strict) = &mut self.strict {
+            strict.complete(completions);
+        }
+    }
+
+    #[cold]
+    fn read_failure(&mut self) -> Option<Completion> {
+        let queue = self.queue.raw();
+        // SAFETY: zeros ask for no error data, and the second entry is room for the fields that
+        // later versions have added.
+        let [entry, _] = unsafe {
+            let mut entries: [sys::fi_cq_err_entry; 2] = mem::zeroed();
+            (call!(queue, ops.readerr(queue, entries.as_mut_ptr(), 0)) > 0).then_some(entries)?
+        };
+        let error = failure("transfer", entry.err.saturating_abs())
+            .during(format_args!("{} on {}", self.offer().provider, self.offer().device));
+        Some(Completion { context: entry.op_context.cast(), result: Err(error) })
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: it is open as long as the queue.
+        self.descriptor.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) })
+    }
+
+    /// Whether it is safe to sleep on the descriptor.
+    pub fn try_wait(&mut self) -> bool {
+        let (fabric, mut queue) = (self.domain.provider.fabric.raw(), self.queue.fid());
+        // SAFETY: both are open.
+        unsafe { call!(fabric, ops.trywait(fabric, &raw mut queue, 1)) == 0 }
+    }
+}
+
+#[inline]
+fn accepted(code: isize) -> Result<bool> {
+    match code {
+        0 => Ok(true),
+        AGAIN => Ok(false),
+        _ => Err(failure("data call", -code as c_int)),
+    }
+}
+
+fn atomic_codes(element: AtomicType, op: AtomicOp) -> (sys::fi_datatype, sys::fi_op) {
+    // These move and compare bits, which providers would treat as numbers if they were floats.
+    let bits = matches!(op, AtomicOp::Read | AtomicOp::Write | AtomicOp::CompareSwap);
+    let datatype = match element {
+        AtomicType::I32 if !bits => sys::FI_INT32,
+        AtomicType::I64 if !bits => sys::FI_INT64,
+        AtomicType::F32 if !bits => sys::FI_FLOAT,
+        AtomicType::F64 if !bits => sys::FI_DOUBLE,
+        _ if element.size() == 4 => sys::FI_UINT32,
+        _ => sys::FI_UINT64,
+    };
+    let op = match op {
+        AtomicOp::Read => sys::FI_ATOMIC_READ,
+        AtomicOp::Write => sys::FI_ATOMIC_WRITE,
+        AtomicOp::CompareSwap => sys::FI_CSWAP,
+        AtomicOp::Add => sys::FI_SUM,
+        AtomicOp::Min => sys::FI_MIN,
+        AtomicOp::Max => sys::FI_MAX,
+        AtomicOp::And => sys::FI_BAND,
+        AtomicOp::Or => sys::FI_BOR,
+        AtomicOp::Xor => sys::FI_BXOR,
+    };
+    (datatype, op)
+}
+
+fn open_queue(domain: &Domain, waits: bool) -> Result<(Object<sys::fid_cq>, Option<RawFd>)> {
+    let domain = domain.object.raw();
+    // SAFETY: zeros are the default attributes, the port closes the queue before the domain,
+    // and the wait object asked for is a descriptor.
+    unsafe {
+        let mut attributes = sys::fi_cq_attr {
+            format: sys::FI_CQ_FORMAT_MSG,
+            wait_obj: if waits { sys::FI_WAIT_FD } else { sys::FI_WAIT_NONE },
+            ..mem::zeroed()
+        };
+        let queue = Object::open("fi_cq_open", |out| {
+            call!(domain, ops.cq_open(domain, &raw mut attributes, out, null_mut()))
+        })?;
+        let mut descriptor: RawFd = -1;
+        if waits {
+            let (command, out) = (sys::FI_GETWAIT as c_int, (&raw mut descriptor).cast());
+            check("fi_control", call!(queue.fid(), ops.control(queue.fid(), command, out)))?;
+        }
+        Ok((queue, waits.then_some(descriptor)))
+    }
+}
+
+unsafe fn open_endpoint(
+    domain: &Domain,
+    context: u16,
+    queue: &Object<sys::fid_cq>,
+) -> Result<Object<sys::fid_ep>> {
+    let (parent, info) = (domain.object.raw(), domain.offer().raw());
+    // SAFETY: the caller closes the endpoint first, and the name is a C string.
+    unsafe {
+        let endpoint: Object<sys::fid_ep> = Object::open("fi_endpoint", |out| {
+            call!(parent, ops.endpoint(parent, info, out, null_mut()))
+        })?;
+        if let Some(janitor) = &domain.provider.janitor {
+            let mut name = janitor.endpoint_name(context);
+            let (name, len) = (name.as_mut_ptr().cast(), name.len());
+            check("fi_setname", call!(endpoint.raw(), cm.setname(endpoint.fid(), name, len)))?;
+        }
+        endpoint.bind(domain.addresses.lock().object(), 0)?;
+        endpoint.bind(queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
+        endpoint.enable()?;
+        Ok(endpoint)
+    }
+}
+
+unsafe fn join_scalable(
+    shared: &Object<sys::fid_ep>,
+    index: u16,
+    queue: &Object<sys::fid_cq>,
+) -> Result<Vec<Object<sys::fid_ep>>> {
+    let (shared, index) = (shared.raw(), index.into());
+    // SAFETY: the caller closes the contexts first, and no other port has this index.
+    unsafe {
+        let transmit = Object::open("fi_tx_context", |out| {
+            call!(shared, ops.tx_ctx(shared, index, null_mut(), out, null_mut()))
+        })?;
+        let receive = Object::open("fi_rx_context", |out| {
+            call!(shared, ops.rx_ctx(shared, index, null_mut(), out, null_mut()))
+        })?;
+        for (context, direction) in [(&transmit, sys::FI_TRANSMIT), (&receive, sys::FI_RECV)] {
+            context.bind(queue, direction)?;
+            context.enable()?;
+        }
+        Ok(vec![transmit, receive])
+    }
+}
+
+fn name_of(endpoint: &Object<sys::fid_ep>) -> Result<Vec<u8>> {
+    let mut name = vec![0u8; 256];
+    let (buffer, mut len) = (name.as_mut_ptr().cast(), name.len());
+    // SAFETY: the endpoint is open, and the buffer is that long.
+    let code = unsafe { call!(endpoint.raw(), cm.getname(endpoint.fid(), buffer, &raw mut len)) };
+    check("fi_getname", code)?;
+    name.truncate(len);
+    Ok(name)
+}

@@ -1,0 +1,165 @@
+//! All that is particular to one provider, and the syntax for choosing one.
+
+use transport_core::driver::FabricOptions;
+use transport_core::{Result, error};
+
+/// How far a provider reaches, and through what.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// This host, through files in `/dev/shm` that are named after its endpoints.
+    Host,
+    /// Other hosts, through the IP interface that its domain is named after.
+    Ip,
+    /// Other hosts, through a NIC of its own kind.
+    Nic,
+}
+
+/// What has to be known about a provider beyond what `fi_getinfo` says.
+#[derive(Clone, Copy)]
+pub struct Quirks {
+    /// The core provider's name.
+    pub name: &'static str,
+    pub wire: &'static str,
+    pub reach: Reach,
+    /// The longest packet: about what it sends without a handshake.
+    pub max_packet: usize,
+    /// How many bulk sends may arrive before their receives.
+    pub early_bulk: u8,
+    /// `fi_inject` hands the packet over before it returns.
+    pub durable_inject: bool,
+    /// Whatever needs progress makes the completion queue's descriptor readable.
+    pub wakes: bool,
+    /// A write may complete before it is visible, so a flush has to read behind it.
+    pub read_to_flush: bool,
+    /// The NIC serves RMA while the target computes.
+    pub passive_target: bool,
+}
+
+const NIC: Quirks = Quirks {
+    name: "",
+    wire: "network",
+    reach: Reach::Nic,
+    max_packet: 8 << 10,
+    early_bulk: 16,
+    durable_inject: false,
+    wakes: false,
+    read_to_flush: false,
+    passive_target: false,
+};
+const TCP: Quirks =
+    Quirks { wire: "tcp", reach: Reach::Ip, max_packet: 16 << 10, wakes: true, ..NIC };
+
+/// The known providers, best first.
+const KNOWN: &[Quirks] = &[
+    Quirks {
+        name: "shm",
+        wire: "shared memory",
+        reach: Reach::Host,
+        max_packet: 4 << 10,
+        // It completes long sends in order, so one that is not received holds up all others.
+        early_bulk: 0,
+        durable_inject: true,
+        ..NIC
+    },
+    Quirks { name: "cxi", wire: "Slingshot", passive_target: true, ..NIC },
+    Quirks { name: "efa", wire: "EFA", ..NIC },
+    Quirks { name: "gni", wire: "Aries", ..NIC },
+    Quirks { name: "opx", wire: "Omni-Path", ..NIC },
+    Quirks { name: "psm2", wire: "Omni-Path", ..NIC },
+    Quirks {
+        name: "verbs",
+        wire: "InfiniBand or RoCE",
+        max_packet: 16 << 10,
+        wakes: true,
+        read_to_flush: true,
+        passive_target: true,
+        ..NIC
+    },
+    Quirks { name: "tcp", early_bulk: 0, ..TCP },
+    Quirks { name: "net", early_bulk: 0, ..TCP },
+    // After tcp, since without its own hardware it runs on sockets of any interface.
+    Quirks { name: "psm3", wire: "Ethernet or RoCE", ..NIC },
+    Quirks { name: "sockets", wakes: false, ..TCP },
+    Quirks { name: "udp", wire: "udp", wakes: false, max_packet: 8 << 10, ..TCP },
+];
+
+/// The place in order of preference, and the quirks, of a provider such as `tcp;ofi_rxm`.
+pub fn look_up(provider: &str) -> (usize, Quirks) {
+    let core = provider.split(';').next();
+    let place = KNOWN.iter().position(|quirks| Some(quirks.name) == core);
+    place.map_or((KNOWN.len(), NIC), |place| (place, KNOWN[place]))
+}
+
+/// Our defaults for libfabric's environment variables.
+pub fn settings(options: &FabricOptions) -> Vec<String> {
+    let mut settings = [
+        // A cache keyed on addresses needs hooks in the allocator, and goes stale without them.
+        "FI_MR_CACHE_MONITOR=disabled",
+        "FI_MR_CACHE_MAX_COUNT=0",
+        // Otherwise each endpoint over tcp takes 64 MiB more, and each connection 20 ms.
+        "FI_OFI_RXM_MSG_RX_SIZE=128",
+        "FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000",
+        // It connects inside the send call, so retries towards a dead peer hold up the rest.
+        "FI_SOCKETS_MAX_CONN_RETRY=1",
+    ]
+    .map(String::from)
+    .to_vec();
+    // These providers talk only within one UUID, and a guest has another job.
+    if !options.guests {
+        let id = format!("{:032x}", options.placement.job_id);
+        let uuid = [&id[..8], &id[8..12], &id[12..16], &id[16..20], &id[20..]].join("-");
+        settings.extend(["OPX", "PSM2", "PSM3"].map(|name| format!("FI_{name}_UUID={uuid}")));
+    }
+    settings
+}
+
+/// How remote memory is addressed.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Style {
+    /// As the provider likes.
+    #[default]
+    Any,
+    /// By virtual address, with the provider's keys.
+    Virtual,
+    /// By offset, with our keys.
+    Offset,
+}
+
+/// A parsed provider string: a name, which may be empty, and any `+mode`s.
+#[derive(Clone, Default)]
+pub struct Choice {
+    pub name: Option<String>,
+    pub style: Style,
+    pub strict: bool,
+}
+
+impl Choice {
+    pub fn parse(text: Option<&str>) -> Result<Self> {
+        let text = text.unwrap_or_default().to_lowercase();
+        let mut parts = text.split('+').map(str::trim);
+        let name = parts.next().filter(|name| !name.is_empty()).map(String::from);
+        let mut choice = Choice { name, ..Choice::default() };
+        for mode in parts {
+            match (mode, choice.style) {
+                ("strict", _) => choice.strict = true,
+                ("virtual", Style::Any) => choice.style = Style::Virtual,
+                ("offset", Style::Any) => choice.style = Style::Offset,
+                _ => {
+                    return Err(error!(
+                        Invalid,
+                        "cannot use `+{mode}` in the ofi provider `{text}`: the modes are \
+                         +strict, and one of +virtual and +offset"
+                    ));
+                }
+            }
+        }
+        Ok(choice)
+    }
+
+    /// Whether the name is the whole of `provider` or its core, as `udp` is of `udp;ofi_rxd`.
+    pub fn admits(&self, provider: &str) -> bool {
+        self.name.as_deref().is_none_or(|name| {
+            provider == name || provider.strip_prefix(name).is_some_and(|r| r.starts_with(';'))
+        })
+    }
+}
