@@ -45,7 +45,10 @@ impl Memory {
         // SAFETY: the domain is open, and the caller vouches for the rest.
         let object: Object<sys::fid_mr> = unsafe {
             Object::open("fi_mr_reg", |out| {
-                call!(domain, mr.reg(domain.cast(), buffer, len, access, 0, key, 0, out, null_mut()))
+                call!(
+                    domain,
+                    mr.reg(domain.cast(), buffer, len, access, 0, key, 0, out, null_mut())
+                )
             })
         }
         .map_err(|e| e.during(format_args!("registering {len} bytes (see `ulimit -l`)")))?;

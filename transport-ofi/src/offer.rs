@@ -119,7 +119,8 @@ impl Offer {
     /// What two ends must have in common to understand each other.
     pub fn signature(&self) -> String {
         let strict = if self.strict { "+strict" } else { "" };
-        let scalable = self.scalable.map_or(String::new(), |count| format!(", scalable by {count}"));
+        let scalable =
+            self.scalable.map_or(String::new(), |count| format!(", scalable by {count}"));
         format!("{}{strict}{scalable}", self.provider)
     }
 

@@ -330,8 +330,11 @@ impl Port {
             let mut entries: [sys::fi_cq_err_entry; 2] = mem::zeroed();
             (call!(queue, ops.readerr(queue, entries.as_mut_ptr(), 0)) > 0).then_some(entries)?
         };
-        let error = failure("transfer", entry.err.saturating_abs())
-            .during(format_args!("{} on {}", self.offer().provider, self.offer().device));
+        let error = failure("transfer", entry.err.saturating_abs()).during(format_args!(
+            "{} on {}",
+            self.offer().provider,
+            self.offer().device
+        ));
         Some(Completion { context: entry.op_context.cast(), result: Err(error) })
     }
 
