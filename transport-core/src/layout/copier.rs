@@ -1,7 +1,13 @@
 //! Copying from one layout to another.
 
+use std::fmt;
+
+use super::Layout;
+use super::cache::Plans;
+use super::kernels::Isa;
+use super::runs::Pairs;
 use super::shape::Span;
-use super::{Layout, runs};
+use super::walk::Memory;
 
 /// One side of a copy: memory, how the stream lies in it, and where in the stream to start.
 #[derive(Clone, Copy, Debug)]
@@ -23,13 +29,23 @@ impl<'a> Place<'a> {
 
     #[inline]
     fn span(&self) -> Span<'a> {
-        self.layout.map_or(Span::dense(0, self.start), |layout| layout.span(self.start))
+        self.layout
+            .map_or(Span::dense(self.start.cast_signed(), 0), |layout| layout.span(self.start))
     }
 }
 
 /// Copies between layouts, and keeps the plans that it compiled for the latest pairs of them.
-#[derive(Debug, Default)]
-pub struct Copier {}
+#[derive(Default)]
+pub struct Copier {
+    pub(super) isa: Isa,
+    plans: Plans,
+}
+
+impl fmt::Debug for Copier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Copier").field("isa", &self.isa).finish_non_exhaustive()
+    }
+}
 
 impl Copier {
     /// Copies `len` stream bytes, touching no byte in a hole of either side. If the two sides
@@ -39,9 +55,25 @@ impl Copier {
     ///
     /// [`Layout::bounds`] must accept each side's range. Every byte of the range must be valid to
     /// read in `from` and to write in `to`.
+    #[inline]
     pub unsafe fn copy(&mut self, to: Place, from: Place, len: usize) {
+        if len == 0 {
+            return;
+        }
         // SAFETY: the caller's contract.
-        unsafe { for_each_run(to, from, len, &mut |to, from, len| to.copy_from(from, len)) }
+        unsafe {
+            if to.layout.is_none() && from.layout.is_none() {
+                to.base.wrapping_add(to.start).copy_from(from.base.wrapping_add(from.start), len);
+            } else {
+                self.copy_spans(&to, &from, len);
+            }
+        }
+    }
+
+    unsafe fn copy_spans(&mut self, to: &Place, from: &Place, len: usize) {
+        let memory = Memory { to: to.base, from: from.base, isa: self.isa };
+        // SAFETY: the contract of `copy`.
+        unsafe { memory.copy(&to.span(), &from.span(), len, Some(&mut self.plans)) }
     }
 }
 
@@ -56,7 +88,7 @@ pub unsafe fn for_each_run(
     len: usize,
     f: &mut dyn FnMut(*mut u8, *const u8, usize),
 ) {
-    runs::zip(to.span(), from.span(), len, |to_at, from_at, len| {
-        f(to.base.wrapping_offset(to_at), from.base.wrapping_offset(from_at), len);
-    });
+    for run in Pairs::new(to.span(), from.span(), len) {
+        f(to.base.wrapping_offset(run.to), from.base.wrapping_offset(run.from), run.len);
+    }
 }

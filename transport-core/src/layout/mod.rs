@@ -7,10 +7,17 @@
 
 mod bounds;
 mod builder;
+mod cache;
 mod copier;
+mod kernels;
+mod plan;
 mod runs;
 mod shape;
-mod strided;
+#[cfg(target_arch = "x86_64")]
+mod shuffle;
+#[cfg(test)]
+mod tests;
+mod walk;
 mod wire;
 
 use std::cell::Cell;

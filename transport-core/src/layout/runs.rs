@@ -1,6 +1,6 @@
 //! Walking a stream run by run.
 
-use super::shape::{Part, Span, step};
+use super::shape::{Item, Part, Span, step};
 
 /// The contiguous runs of a range of a stream, as displacements and lengths.
 ///
@@ -44,7 +44,7 @@ impl<'a> Runs<'a> {
         let mut skip = 0;
         if self.row.count == 0 {
             if let [part, rest @ ..] = self.siblings
-                && let super::Item::Block(len) = part.item
+                && let Item::Block(len) = part.item
             {
                 let at = self.origin.wrapping_add(part.at);
                 self.row = Row { at, len, count: part.count, stride: part.stride };
@@ -103,20 +103,51 @@ impl Iterator for Runs<'_> {
     }
 }
 
-/// Calls `visit(to, from, len)` for each run that is contiguous in both streams, in stream order.
-#[inline]
-pub(super) fn zip(to: Span, from: Span, len: usize, mut visit: impl FnMut(isize, isize, usize)) {
-    let mut sources = Runs::new(from, len);
-    let (mut from_at, mut from_len) = (0, 0);
-    for (mut to_at, mut to_len) in Runs::new(to, len) {
-        while to_len > 0 {
-            if from_len == 0 {
-                (from_at, from_len) = sources.next().expect("both ranges have the same length");
+/// A run that is contiguous on both sides of a copy.
+#[derive(Clone, Copy)]
+pub(super) struct Pair {
+    pub to: isize,
+    pub from: isize,
+    pub len: usize,
+}
+
+#[cfg(target_arch = "x86_64")]
+impl Pair {
+    /// The run without its first `len` bytes.
+    #[inline(always)]
+    pub fn skip(self, len: usize) -> Pair {
+        let (to, from) = (self.to.wrapping_add_unsigned(len), self.from.wrapping_add_unsigned(len));
+        Pair { to, from, len: self.len - len }
+    }
+}
+
+/// The runs that are contiguous in both of two streams, in stream order.
+pub(super) struct Pairs<'a> {
+    runs: [Runs<'a>; 2],
+    /// What is left of each side's current run.
+    current: [(isize, usize); 2],
+}
+
+impl<'a> Pairs<'a> {
+    #[inline]
+    pub fn new(to: Span<'a>, from: Span<'a>, len: usize) -> Self {
+        Pairs { runs: [Runs::new(to, len), Runs::new(from, len)], current: [(0, 0); 2] }
+    }
+}
+
+impl Iterator for Pairs<'_> {
+    type Item = Pair;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Pair> {
+        for (current, runs) in self.current.iter_mut().zip(&mut self.runs) {
+            if current.1 == 0 {
+                *current = runs.next()?;
             }
-            let len = to_len.min(from_len);
-            visit(to_at, from_at, len);
-            (to_at, to_len) = (to_at.wrapping_add_unsigned(len), to_len - len);
-            (from_at, from_len) = (from_at.wrapping_add_unsigned(len), from_len - len);
         }
+        let [(to, to_len), (from, from_len)] = self.current;
+        let len = to_len.min(from_len);
+        self.current = self.current.map(|(at, left)| (at.wrapping_add_unsigned(len), left - len));
+        Some(Pair { to, from, len })
     }
 }

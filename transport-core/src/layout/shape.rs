@@ -45,7 +45,7 @@ pub(super) struct Outline {
     /// The displacement of the first byte and one past that of the last.
     first: isize,
     end: isize,
-    runs: usize,
+    pub runs: usize,
 }
 
 impl Outline {
@@ -164,7 +164,9 @@ impl Part {
         if self.count == 1 && self.item.is_dense(distance) {
             self.item = Item::Block(len + next_len);
             self.stride = (len + next_len).cast_signed();
-        } else if len == next_len && self.count > 1 && self.continues_at(distance) {
+        } else if len == next_len && self.count == 1 {
+            (self.count, self.stride) = (2, distance);
+        } else if len == next_len && self.continues_at(distance) {
             self.count += 1;
         } else {
             return false;
@@ -253,6 +255,16 @@ impl<'a> Span<'a> {
     pub fn locate(&self) -> (isize, usize) {
         let (index, within) = divide(self.start, self.size);
         (step(self.origin, index, self.stride), within)
+    }
+
+    /// In a span of blocks, the position's displacement and how many bytes follow without a break.
+    #[inline]
+    pub fn run(&self) -> (isize, usize) {
+        let (at, within) = self.locate();
+        (
+            at.wrapping_add_unsigned(within),
+            if self.is_dense() { usize::MAX } else { self.size - within },
+        )
     }
 }
 

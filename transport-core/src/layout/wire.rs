@@ -59,7 +59,7 @@ pub(super) fn check_entries(body: &Body) -> Result<()> {
 }
 
 /// Catches accidents, such as any change to one word. Safety does not rest on it.
-fn checksum(words: &[Word]) -> Word {
+pub(super) fn checksum(words: &[Word]) -> Word {
     let mix = |sum: u64, word: &Word| {
         (sum ^ u64::from_le_bytes(*word)).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
     };
