@@ -29,9 +29,12 @@ impl Memory {
     /// Copies `len` stream bytes, with a plan if `plans` has one to offer.
     #[inline]
     pub unsafe fn copy(&self, to: &Span, from: &Span, len: usize, mut plans: Option<&mut Plans>) {
-        // SAFETY: both calls copy just the caller's bytes.
+        // SAFETY: each call copies just the caller's bytes.
         unsafe {
-            if !plans.as_mut().is_some_and(|plans| plans.copy(self, to, from, len)) {
+            if to.is_dense() && from.is_dense() {
+                let memory = self.at(to.run().0, from.run().0);
+                memory.to.copy_from(memory.from, len);
+            } else if !plans.as_mut().is_some_and(|plans| plans.copy(self, to, from, len)) {
                 self.walk(to, from, len, plans);
             }
         }
