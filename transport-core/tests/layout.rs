@@ -85,3 +85,15 @@ fn holes_may_be_unreadable() {
     }
     assert_eq!(packed, expected);
 }
+
+#[test]
+fn a_copy_larger_than_the_caches_round_trips() {
+    let layout = Layout::vector(3, 7).unwrap();
+    let packed: Vec<u8> = (1..=251).cycle().take(3 << 20).collect();
+    let (mut memory, mut again) = (vec![0; 7 << 20], vec![0; packed.len()]);
+    layout.unpack(&mut memory, 0, 0, &packed).unwrap();
+    let mut rows = memory.chunks(7).zip(packed.chunks(3));
+    assert!(rows.all(|(row, block)| row[..3] == *block && row[3..] == [0; 4]));
+    layout.pack(&memory, 0, 0, &mut again).unwrap();
+    assert!(again == packed);
+}

@@ -2,8 +2,8 @@
 //! are scattered. Loads and stores are masked, so holes are neither read nor written.
 
 use std::arch::x86_64::{
-    _bzhi_u64, _mm512_loadu_epi8, _mm512_mask_storeu_epi8, _mm512_maskz_loadu_epi8,
-    _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
+    _MM_HINT_T0, _bzhi_u64, _mm_prefetch, _mm512_loadu_epi8, _mm512_mask_storeu_epi8,
+    _mm512_maskz_loadu_epi8, _mm512_permutex2var_epi8, _mm512_permutexvar_epi8,
 };
 
 use super::plan::{MAX_PERIOD, Period};
@@ -13,6 +13,9 @@ use super::walk::Memory;
 
 const LINE: usize = 64;
 const MAX_STEPS: usize = 1024;
+/// A copy of more steps than this outgrows the core's caches, and gains from prefetching.
+const CACHED_STEPS: usize = 32 << 10;
+const PREFETCH_STEPS: usize = 16;
 
 /// Some of the 64 bytes from a displacement on.
 #[derive(Clone, Copy, Default)]
@@ -218,12 +221,32 @@ impl Shuffles {
                 copy_steps::<true>(&self.steps[first.step..], &at(first.period));
             }
             let whole = first.period + usize::from(first.step > 0);
-            if self.wide {
+            if (end.period - whole) * self.steps.len() > CACHED_STEPS {
+                self.stream_periods(at(whole), end.period - whole);
+            } else if self.wide {
                 self.copy_periods::<true>(at(whole), end.period - whole);
             } else {
                 self.copy_periods::<false>(at(whole), end.period - whole);
             }
             copy_steps::<true>(&self.steps[..end.step], &at(end.period));
+        }
+    }
+
+    /// Copies `count` whole periods that are not expected to be in the caches.
+    #[target_feature(enable = "avx512bw,avx512vbmi")]
+    unsafe fn stream_periods(&self, memory: Memory, count: usize) {
+        let (period, lead) = (self.period, PREFETCH_STEPS.div_ceil(self.steps.len()));
+        for index in 0..count {
+            let (now, soon) =
+                (period.advance(&memory, index), period.advance(&memory, index + lead));
+            for step in &self.steps {
+                for window in step.from {
+                    _mm_prefetch::<_MM_HINT_T0>(soon.from.wrapping_offset(window.at).cast());
+                }
+                _mm_prefetch::<_MM_HINT_T0>(soon.to.wrapping_offset(step.to.at).cast());
+                // SAFETY: the caller vouches for `count` periods.
+                unsafe { step.copy::<true>(&now) };
+            }
         }
     }
 
