@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use libfabric_sys::{self as sys, call};
-use parking_lot::Mutex;
-use transport_core::Result;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
+use transport_core::{Result, error};
 
 use crate::addresses::AddressVector;
 use crate::fabric::Provider;
@@ -20,6 +20,7 @@ pub struct Domain {
     pub object: Object<sys::fid_domain>,
     pub provider: Arc<Provider>,
     keys: AtomicU32,
+    halted: RwLock<bool>,
 }
 
 impl Domain {
@@ -45,6 +46,7 @@ impl Domain {
                 object,
                 provider: provider.clone(),
                 keys: AtomicU32::new(1),
+                halted: RwLock::new(false),
             }))
         }
     }
@@ -52,6 +54,18 @@ impl Domain {
     #[inline]
     pub fn offer(&self) -> &Offer {
         &self.provider.offer
+    }
+
+    /// Stops all progress of a scalable endpoint for good.
+    pub fn halt(&self) {
+        *self.halted.write() = true;
+    }
+
+    /// The right to make progress on a scalable endpoint.
+    pub fn running(&self) -> Result<RwLockReadGuard<'_, bool>> {
+        Some(self.halted.read()).filter(|halted| !**halted).ok_or_else(|| {
+            error!(Fabric, "a context of this scalable endpoint closed with a transfer stuck")
+        })
     }
 
     /// A key to ask for. Some providers take only 32 bits.

@@ -4,14 +4,15 @@ use std::collections::VecDeque;
 use std::mem;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
-use libfabric_sys as sys;
 use slab::Slab;
 use transport_core::driver::{
     Armed, Driver, Event, Limits, Peer, Posted, Registration, RemoteKey, Transfer,
 };
 use transport_core::{Error, Result};
 
+use crate::closing::Parked;
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
 use crate::packets::{Buffer, Packets};
@@ -39,13 +40,14 @@ pub struct OfiDriver {
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
     completions: Vec<Completion>,
+    pub parked: Arc<Parked>,
 }
 
 // SAFETY: its pointers are to memory and objects that it owns, or that the core has lent it.
 unsafe impl Send for OfiDriver {}
 
 impl OfiDriver {
-    pub fn new(port: Port) -> Result<Self> {
+    pub fn new(port: Port, parked: Arc<Parked>) -> Result<Self> {
         let offer = port.offer();
         let inject_size = offer.quirks.durable_inject.then_some(offer.inject_size);
         let mut driver = OfiDriver {
@@ -59,6 +61,7 @@ impl OfiDriver {
             refused: false,
             completions: Vec::with_capacity(BATCH),
             port,
+            parked,
         };
         driver.start_receiving()?;
         Ok(driver)
@@ -67,10 +70,9 @@ impl OfiDriver {
     /// Takes a batch of completions, and says how many there were.
     #[inline]
     fn gather(&mut self) -> usize {
-        if let Err(error) = self.post_receives() {
+        if let Err(error) = self.post_receives().and(self.port.poll(&mut self.completions)) {
             self.fail_all(&error);
         }
-        self.port.poll(&mut self.completions);
         let count = self.completions.len();
         if count > 0 {
             let mut completions = mem::take(&mut self.completions);
@@ -104,7 +106,7 @@ impl OfiDriver {
 
 // SAFETY: a packet's buffer is posted again only in `poll` or `arm` after `next_event` has given
 // it out. A transfer is reported complete only from its completion, and the drop closes the
-// endpoint, which makes the provider let go of the rest.
+// endpoint or sees to it that nothing drives it again.
 unsafe impl Driver for OfiDriver {
     fn address(&self) -> Vec<u8> {
         self.port.address.encode()
@@ -198,15 +200,5 @@ unsafe impl Driver for OfiDriver {
         let posted = unsafe { self.start_transfer(peer, transfer, token) };
         self.refused |= matches!(posted, Ok(Posted::Retry));
         posted
-    }
-}
-
-impl Drop for OfiDriver {
-    fn drop(&mut self) {
-        if self.port.offer().demands(sys::FI_MR_ENDPOINT) {
-            self.memory.deregister_all(&mut self.port);
-        }
-        // SAFETY: only drops follow.
-        unsafe { self.port.shut() };
     }
 }

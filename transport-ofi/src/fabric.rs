@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions};
 use transport_core::{AtomicOp, AtomicType, Result, error};
 
+use crate::closing::Parked;
 use crate::domain::Domain;
 use crate::driver::OfiDriver;
 use crate::janitor::Janitor;
@@ -56,6 +57,7 @@ struct OfiFabric {
     /// The scalable endpoint that contexts join, and how many have.
     shared: Mutex<Option<(Arc<Domain>, u16)>>,
     atomic_counts: AtomicCounts,
+    parked: Arc<Parked>,
 }
 
 impl OfiFabric {
@@ -75,12 +77,15 @@ impl OfiFabric {
             })?
         };
         drop(set_up);
-        let janitor = (offer.quirks.reach == Reach::Host).then(Janitor::start).transpose()?;
+        let janitor = (offer.quirks.reach == Reach::Host)
+            .then(|| Janitor::start(options.placement.job_id))
+            .transpose()?;
         let mut fabric = OfiFabric {
             provider: Arc::new(Provider { fabric, offer, janitor }),
             first: Mutex::default(),
             shared: Mutex::default(),
             atomic_counts: AtomicCounts::default(),
+            parked: Arc::default(),
         };
         let first = fabric.open_port(0)?;
         fabric.atomic_counts =
@@ -116,7 +121,7 @@ impl Fabric for OfiFabric {
     fn open(&self, context: u16) -> Result<Box<dyn Driver>> {
         let first = self.first.lock().take_if(|_| context == 0);
         let port = first.map_or_else(|| self.open_port(context), Ok)?;
-        Ok(Box::new(OfiDriver::new(port)?))
+        Ok(Box::new(OfiDriver::new(port, self.parked.clone())?))
     }
 
     fn max_atomic_count(&self, element: AtomicType, op: AtomicOp) -> usize {

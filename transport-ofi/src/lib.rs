@@ -4,8 +4,10 @@
 //! `transport` crate, as `ofi`; `docs/backends/ofi.md` lists providers and settings.
 
 mod addresses;
+mod closing;
 mod domain;
 mod driver;
+mod endpoint;
 mod fabric;
 mod janitor;
 mod library;

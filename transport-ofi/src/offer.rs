@@ -147,7 +147,7 @@ impl Offer {
             (entry, domain, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr, provider, device)
         };
         let (place, quirks) = providers::look_up(&provider);
-        let atomics = entry.caps & sys::FI_ATOMIC != 0;
+        let atomics = entry.caps & sys::FI_ATOMIC != 0 && !quirks.broken_atomics;
         let layered = provider.contains(';');
         let mut offer = Offer {
             mr_mode: match domain.mr_mode as u32 {

@@ -34,6 +34,7 @@ impl Buffer {
 }
 
 /// A context's packet buffers. They grow with the number of packets in flight.
+#[derive(Default)]
 pub struct Packets {
     /// The length of each buffer.
     size: usize,
@@ -45,13 +46,15 @@ pub struct Packets {
     pub spent: Vec<Buffer>,
     /// Peers with a backlog.
     pub backlogged: Vec<Peer>,
+    /// Whether a backlog has ever been dropped.
+    pub abandoned: bool,
 }
 
 impl Packets {
     pub fn new(size: usize, inject_size: Option<usize>) -> Self {
         let (blocks, free, spent, backlogged) = Default::default();
         let inject_below = inject_size.map_or(0, |most| most + 1);
-        Packets { size, inject_below, blocks, free, spent, backlogged }
+        Packets { size, inject_below, blocks, free, spent, backlogged, abandoned: false }
     }
 
     #[inline]
@@ -217,6 +220,7 @@ impl OfiDriver {
 
     pub fn drop_backlog(&mut self, peer: Peer) {
         while let Some((buffer, _)) = self.link(peer).backlog.pop_front() {
+            self.packets.abandoned = true;
             self.packet_left(peer, buffer, Ok(()));
         }
         self.packets.backlogged.retain(|&backlogged| backlogged != peer);

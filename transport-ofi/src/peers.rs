@@ -4,10 +4,11 @@ use std::collections::VecDeque;
 
 use libfabric_sys as sys;
 use transport_core::driver::{Event, Peer};
-use transport_core::{Error, Result};
+use transport_core::{Error, Result, error};
 
 use crate::addresses::Address;
 use crate::driver::{OfiDriver, Ready};
+use crate::janitor;
 use crate::packets::Buffer;
 use crate::transfers::Writes;
 
@@ -43,6 +44,12 @@ impl OfiDriver {
 
     pub fn add_peer(&mut self, address: &[u8]) -> Result<Peer> {
         let address = self.port.address.decode_peer(address, self.port.offer())?;
+        if self.port.domain.provider.janitor.is_some() && !janitor::has_file(&address.name) {
+            return Err(error!(
+                Unavailable,
+                "the peer has gone, or does not share /dev/shm: then choose the provider tcp"
+            ));
+        }
         let link = Link {
             state: State::Open,
             destination: self.port.domain.addresses.lock().acquire(&address)?,

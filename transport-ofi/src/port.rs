@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, RandomState};
 use std::mem::{self, MaybeUninit};
-use std::os::fd::{BorrowedFd, RawFd};
+use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use transport_core::{AtomicOp, AtomicType, Result};
 
 use crate::addresses::Address;
 use crate::domain::Domain;
-use crate::library::{Object, check, failure};
+use crate::endpoint::{Handles, name_of};
+use crate::library::{Object, failure};
 use crate::offer::Offer;
 use crate::strict::Strict;
 
@@ -83,14 +84,12 @@ pub struct Completion {
     pub result: Result<usize>,
 }
 
-/// Fields are closed in their order.
+/// The pointers are to the objects of `handles`.
 pub struct Port {
     transmit: *mut sys::fid_ep,
     receive: *mut sys::fid_ep,
-    /// An ordinary endpoint, or the transmit and receive contexts of a scalable one.
-    endpoints: Vec<Object<sys::fid_ep>>,
-    queue: Object<sys::fid_cq>,
-    descriptor: Option<RawFd>,
+    queue: *mut sys::fid_cq,
+    handles: Option<Handles>,
     pub address: Address,
     pub strict: Option<Box<Strict>>,
     pub domain: Arc<Domain>,
@@ -103,30 +102,19 @@ impl Port {
     /// Opens a context's port; `index` is its place in the domain's scalable endpoint, if any.
     pub fn open(domain: Arc<Domain>, context: u16, index: u16) -> Result<Port> {
         let offer = domain.offer();
-        let (queue, descriptor) = match offer.quirks.wakes.then(|| open_queue(&domain, true)) {
-            Some(Ok(with_descriptor)) => with_descriptor,
-            _ => open_queue(&domain, false)?,
-        };
-        // SAFETY: the port closes its endpoints before its queue, and both before the domain.
-        let endpoints = unsafe {
-            match &domain.scalable {
-                Some(shared) => join_scalable(shared, index, &queue)?,
-                None => vec![open_endpoint(&domain, context, &queue)?],
-            }
-        };
+        let handles = Handles::open(&domain, context, index)?;
         let address = Address {
             nonce: RandomState::new().hash_one(context) as u16,
             index,
             provider: offer.signature(),
-            name: name_of(domain.scalable.as_ref().unwrap_or(&endpoints[0]))?,
+            name: name_of(handles.endpoint())?,
         };
         Ok(Port {
-            transmit: endpoints[0].raw(),
-            receive: endpoints[endpoints.len() - 1].raw(),
+            transmit: handles.endpoints[0].raw(),
+            receive: handles.endpoints[handles.endpoints.len() - 1].raw(),
+            queue: handles.queue.raw(),
             strict: offer.strict.then(|| Box::new(Strict::new(offer))),
-            endpoints,
-            queue,
-            descriptor,
+            handles: Some(handles),
             address,
             domain,
         })
@@ -143,18 +131,18 @@ impl Port {
             strict.bind(region.raw());
             return Ok(());
         }
-        let endpoint = self.domain.scalable.as_ref().unwrap_or(&self.endpoints[0]);
+        let endpoint = self.handles.as_ref().expect("the port is open").endpoint();
         // SAFETY: the driver closes such regions before the endpoint.
         unsafe { region.bind(endpoint, 0) }.and_then(|()| region.enable())
     }
 
-    /// Closes the endpoints, which lets go of all requests' memory.
+    /// Gives up the endpoints. Closing them lets go of all requests' memory.
     ///
     /// # Safety
     /// The port may only be dropped afterwards.
-    pub unsafe fn shut(&mut self) {
+    pub unsafe fn shut(&mut self) -> Option<Handles> {
         self.strict.as_deref().inspect(|strict| strict.shutting());
-        self.endpoints.clear();
+        self.handles.take()
     }
 
     /// The most elements that one atomic of this kind takes, whether it fetches or not.
@@ -300,13 +288,14 @@ impl Port {
 
     /// Makes progress, and fills the empty `completions` with up to [`BATCH`].
     #[inline]
-    pub fn poll(&mut self, completions: &mut Vec<Completion>) {
-        let queue = self.queue.raw();
+    pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+        let queue = self.queue;
+        let _running = self.domain.scalable.as_ref().map(|_| self.domain.running()).transpose()?;
         let mut entries = [const { MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; BATCH];
         // SAFETY: the queue is open and has this format.
         let count = unsafe { call!(queue, ops.read(queue, entries.as_mut_ptr().cast(), BATCH)) };
         if count == AGAIN {
-            return;
+            return Ok(());
         }
         match usize::try_from(count) {
             Ok(count) => completions.extend(entries[..count].iter().map(|entry| {
@@ -319,11 +308,12 @@ impl Port {
         if let Some(strict) = &mut self.strict {
             strict.complete(completions);
         }
+        Ok(())
     }
 
     #[cold]
-    fn read_failure(&mut self) -> Option<Completion> {
-        let queue = self.queue.raw();
+    fn read_failure(&self) -> Option<Completion> {
+        let queue = self.queue;
         // SAFETY: zeros ask for no error data, and the second entry is room for the fields that
         // later versions have added.
         let [entry, _] = unsafe {
@@ -339,13 +329,14 @@ impl Port {
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        let descriptor = self.handles.as_ref()?.descriptor?;
         // SAFETY: it is open as long as the queue.
-        self.descriptor.map(|descriptor| unsafe { BorrowedFd::borrow_raw(descriptor) })
+        Some(unsafe { BorrowedFd::borrow_raw(descriptor) })
     }
 
     /// Whether it is safe to sleep on the descriptor.
     pub fn try_wait(&mut self) -> bool {
-        let (fabric, mut queue) = (self.domain.provider.fabric.raw(), self.queue.fid());
+        let (fabric, mut queue) = (self.domain.provider.fabric.raw(), self.queue.cast());
         // SAFETY: both are open.
         unsafe { call!(fabric, ops.trywait(fabric, &raw mut queue, 1)) == 0 }
     }
@@ -383,81 +374,4 @@ fn atomic_codes(element: AtomicType, op: AtomicOp) -> (sys::fi_datatype, sys::fi
         AtomicOp::Xor => sys::FI_BXOR,
     };
     (datatype, op)
-}
-
-fn open_queue(domain: &Domain, waits: bool) -> Result<(Object<sys::fid_cq>, Option<RawFd>)> {
-    let domain = domain.object.raw();
-    // SAFETY: zeros are the default attributes, the port closes the queue before the domain,
-    // and the wait object asked for is a descriptor.
-    unsafe {
-        let mut attributes = sys::fi_cq_attr {
-            format: sys::FI_CQ_FORMAT_MSG,
-            wait_obj: if waits { sys::FI_WAIT_FD } else { sys::FI_WAIT_NONE },
-            ..mem::zeroed()
-        };
-        let queue = Object::open("fi_cq_open", |out| {
-            call!(domain, ops.cq_open(domain, &raw mut attributes, out, null_mut()))
-        })?;
-        let mut descriptor: RawFd = -1;
-        if waits {
-            let (command, out) = (sys::FI_GETWAIT as c_int, (&raw mut descriptor).cast());
-            check("fi_control", call!(queue.fid(), ops.control(queue.fid(), command, out)))?;
-        }
-        Ok((queue, waits.then_some(descriptor)))
-    }
-}
-
-unsafe fn open_endpoint(
-    domain: &Domain,
-    context: u16,
-    queue: &Object<sys::fid_cq>,
-) -> Result<Object<sys::fid_ep>> {
-    let (parent, info) = (domain.object.raw(), domain.offer().raw());
-    // SAFETY: the caller closes the endpoint first, and the name is a C string.
-    unsafe {
-        let endpoint: Object<sys::fid_ep> = Object::open("fi_endpoint", |out| {
-            call!(parent, ops.endpoint(parent, info, out, null_mut()))
-        })?;
-        if let Some(janitor) = &domain.provider.janitor {
-            let mut name = janitor.endpoint_name(context);
-            let (name, len) = (name.as_mut_ptr().cast(), name.len());
-            check("fi_setname", call!(endpoint.raw(), cm.setname(endpoint.fid(), name, len)))?;
-        }
-        endpoint.bind(domain.addresses.lock().object(), 0)?;
-        endpoint.bind(queue, sys::FI_TRANSMIT | sys::FI_RECV)?;
-        endpoint.enable()?;
-        Ok(endpoint)
-    }
-}
-
-unsafe fn join_scalable(
-    shared: &Object<sys::fid_ep>,
-    index: u16,
-    queue: &Object<sys::fid_cq>,
-) -> Result<Vec<Object<sys::fid_ep>>> {
-    let (shared, index) = (shared.raw(), index.into());
-    // SAFETY: the caller closes the contexts first, and no other port has this index.
-    unsafe {
-        let transmit = Object::open("fi_tx_context", |out| {
-            call!(shared, ops.tx_ctx(shared, index, null_mut(), out, null_mut()))
-        })?;
-        let receive = Object::open("fi_rx_context", |out| {
-            call!(shared, ops.rx_ctx(shared, index, null_mut(), out, null_mut()))
-        })?;
-        for (context, direction) in [(&transmit, sys::FI_TRANSMIT), (&receive, sys::FI_RECV)] {
-            context.bind(queue, direction)?;
-            context.enable()?;
-        }
-        Ok(vec![transmit, receive])
-    }
-}
-
-fn name_of(endpoint: &Object<sys::fid_ep>) -> Result<Vec<u8>> {
-    let mut name = vec![0u8; 256];
-    let (buffer, mut len) = (name.as_mut_ptr().cast(), name.len());
-    // SAFETY: the endpoint is open, and the buffer is that long.
-    let code = unsafe { call!(endpoint.raw(), cm.getname(endpoint.fid(), buffer, &raw mut len)) };
-    check("fi_getname", code)?;
-    name.truncate(len);
-    Ok(name)
 }

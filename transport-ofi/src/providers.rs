@@ -33,6 +33,10 @@ pub struct Quirks {
     pub read_to_flush: bool,
     /// The NIC serves RMA while the target computes.
     pub passive_target: bool,
+    /// The contexts of a scalable endpoint drive each other, and cannot be closed one by one.
+    pub entangled: bool,
+    /// It offers atomics, but they crash or hang.
+    pub broken_atomics: bool,
 }
 
 const NIC: Quirks = Quirks {
@@ -45,6 +49,8 @@ const NIC: Quirks = Quirks {
     wakes: false,
     read_to_flush: false,
     passive_target: false,
+    entangled: false,
+    broken_atomics: false,
 };
 const TCP: Quirks =
     Quirks { wire: "tcp", reach: Reach::Ip, max_packet: 16 << 10, wakes: true, ..NIC };
@@ -79,8 +85,15 @@ const KNOWN: &[Quirks] = &[
     Quirks { name: "net", early_bulk: 0, ..TCP },
     // After tcp, since without its own hardware it runs on sockets of any interface.
     Quirks { name: "psm3", wire: "Ethernet or RoCE", ..NIC },
-    Quirks { name: "sockets", wakes: false, ..TCP },
-    Quirks { name: "udp", wire: "udp", wakes: false, max_packet: 8 << 10, ..TCP },
+    Quirks { name: "sockets", wakes: false, entangled: true, ..TCP },
+    Quirks {
+        name: "udp",
+        wire: "udp",
+        wakes: false,
+        broken_atomics: true,
+        max_packet: 8 << 10,
+        ..TCP
+    },
 ];
 
 /// The place in order of preference, and the quirks, of a provider such as `tcp;ofi_rxm`.

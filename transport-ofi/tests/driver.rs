@@ -163,8 +163,7 @@ fn moves_data(options: &FabricOptions) {
         network.finish(receive).unwrap();
         assert!(sink == source);
 
-        // Only the tcp provider of libfabric 1.18 and later lacks atomics.
-        if network.fabric.info().provider != "tcp" {
+        if !["tcp", "udp;ofi_rxd"].contains(&&*network.fabric.info().provider) {
             assert!(network.fabric.max_atomic_count(AtomicType::U64, AtomicOp::Add) > 0);
             word[0] = 40;
             let add = Transfer::Atomic {
@@ -188,7 +187,11 @@ fn passes_a_stalled_peer(options: &FabricOptions) {
     network.exchange(2);
     let stalled = Far { key: network.expose(2, local(&mut stalled_region)), offset: 0 };
     network.nodes[2].stalled = true;
-    network.start(0, 2, Transfer::Write(local(&mut source), stalled));
+    // The shm provider of libfabric 1 completes transfers in order, whichever peer they go to.
+    let info = network.fabric.info();
+    if !(info.provider == "shm" && info.library.starts_with("libfabric 1.")) {
+        network.start(0, 2, Transfer::Write(local(&mut source), stalled));
+    }
     let receive = Transfer::Receive(local(&mut sink), Label { sender: 2, slot: 0 });
     let receive = network.start(0, 2, receive);
     let packet = vec![0; network.limits.max_packet];
@@ -208,6 +211,17 @@ fn passes_a_stalled_peer(options: &FabricOptions) {
     network.until(|nodes| (!nodes[0].driver.has_unsent()).then_some(()));
 }
 
+fn outlives_a_sibling(options: &FabricOptions) {
+    let mut network = Network::new(options);
+    network.exchange(1);
+    drop(network.nodes.remove(1));
+    network.nodes[0].peers.swap(1, 2);
+    try_send(&mut network.nodes[0], 2, &[1]).unwrap();
+    let closed = network.nodes[0].peers[2];
+    network.nodes[0].driver.disconnect(closed);
+    network.exchange(1);
+}
+
 macro_rules! on_providers {
     ($($name:ident: $options:expr,)*) => {$(
         mod $name {
@@ -216,6 +230,11 @@ macro_rules! on_providers {
             #[test]
             fn moves_data() {
                 super::moves_data(&$options);
+            }
+
+            #[test]
+            fn outlives_a_sibling() {
+                super::outlives_a_sibling(&$options);
             }
 
             #[test]

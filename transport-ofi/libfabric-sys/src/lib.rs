@@ -9,7 +9,7 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-#[allow(missing_docs)]
+#[allow(missing_docs, clippy::type_complexity)]
 mod bindings;
 
 pub use bindings::*;
