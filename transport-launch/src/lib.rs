@@ -18,7 +18,7 @@ mod spawn;
 pub use bootstrap::{Bootstrap, announced_size, pmi_reply::PmiReply};
 pub use interface::Interface;
 pub use roster::{RosterOptions, SocketRoster};
-pub use spawn::{Launch, RankReport, Report, Stop};
+pub use spawn::{Launch, RankReport, Report, Stop, cpus_to_pin};
 
 use std::io;
 

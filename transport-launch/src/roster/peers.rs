@@ -12,6 +12,8 @@ pub(super) struct Peer {
     pub(super) links: Vec<Token>,
     /// Notes that wait for the first link.
     pub(super) waiting: Vec<Vec<u8>>,
+    /// Whether our dial is under way. Notes may already lie behind its welcome.
+    pub(super) dialling: bool,
     /// How many dials have ended without an answer.
     pub(super) unanswered: u32,
     /// What the links that have ended showed.

@@ -140,7 +140,7 @@ impl Switchboard {
     /// Parts from everyone. Those with notes waiting follow as soon as they are connected.
     pub(super) fn close(&mut self) {
         self.closing = Some(Instant::now() + TIME_TO_PART);
-        let linked = self.peers.active.iter().filter(|(_, peer)| !peer.links.is_empty());
+        let linked = self.peers.active.iter().filter(|(_, peer)| peer.waiting.is_empty());
         for process in linked.map(|(process, _)| *process).collect::<Vec<_>>() {
             self.part(process);
         }
@@ -238,8 +238,9 @@ impl Switchboard {
 
     /// There is no timer on the answer: a stopped process is not dead, and TCP sees a cut link.
     fn dial(&mut self, rank: u32) {
-        if self.peers.active.get(&Process::member(rank)).is_none_or(|p| !p.links.is_empty()) {
-            return;
+        match self.peers.active.get_mut(&Process::member(rank)) {
+            Some(peer) if !peer.waiting.is_empty() => peer.dialling = true,
+            _ => return,
         }
         let (key, callee) = (self.directory.key, Callee::Member(rank));
         let stage = Stage::Dialled { key, callee, welcome: None };
@@ -251,9 +252,12 @@ impl Switchboard {
 
     fn dial_failed(&mut self, rank: u32, cause: &io::Error) {
         let process = Process::member(rank);
-        let Some(peer) = self.peers.active.get_mut(&process).filter(|p| p.links.is_empty()) else {
-            return;
-        };
+        let Some(peer) = self.peers.active.get_mut(&process) else { return };
+        peer.dialling = false;
+        if peer.waiting.is_empty() {
+            // Its own dial got through.
+            return self.settle(process);
+        }
         let route = self.directory.route(rank);
         let why = match cause.kind() {
             io::ErrorKind::WouldBlock => {
@@ -267,8 +271,8 @@ impl Switchboard {
             io::ErrorKind::ConnectionRefused => format!("it has exited or left the job{route}"),
             _ => format!("it cannot be reached{route}: {cause}"),
         };
-        self.peers.remove(process);
-        self.events.push(Event::Gone(process, Departure::Lost(why)));
+        peer.departure = Some(Departure::Lost(why));
+        self.settle(process);
     }
 
     fn serve(&mut self, token: Token) {
@@ -297,10 +301,13 @@ impl Switchboard {
         }
         let link = self.links.get_mut(&token).expect("it has just been served");
         let before = mem::replace(&mut link.stage, Stage::Open(process));
-        if let Stage::Dialled { callee: Callee::Listener(reply), .. } = before {
-            self.events.push(Event::Connected(reply, process));
-        }
         let peer = self.peers.active.entry(process).or_default();
+        if let Stage::Dialled { callee, .. } = before {
+            peer.dialling = false;
+            if let Callee::Listener(reply) = callee {
+                self.events.push(Event::Connected(reply, process));
+            }
+        }
         peer.links.push(token);
         mem::take(&mut peer.waiting).iter().for_each(|note| link.wire.send(Kind::Note, note));
         if self.is_closing() {
@@ -335,11 +342,10 @@ impl Switchboard {
         }
     }
 
-    /// A peer is gone only with its last link, since either may carry its notes.
     fn open_link_ended(&mut self, token: Token, process: Process, how: io::Result<()>) {
         let Some(peer) = self.peers.active.get_mut(&process) else { return };
         peer.links.retain(|&other| other != token);
-        let departure = match (peer.departure.take(), how) {
+        peer.departure = Some(match (peer.departure.take(), how) {
             (Some(Departure::Left), _) | (_, Ok(())) => Departure::Left,
             (_, Err(cause)) if cause.kind() == io::ErrorKind::UnexpectedEof => {
                 Departure::Lost("it died, or exited without leaving the job".into())
@@ -348,12 +354,19 @@ impl Switchboard {
                 let route = self.directory.route(process.rank);
                 Departure::Lost(format!("the link to it{route} failed: {cause}"))
             }
-        };
-        if peer.links.is_empty() {
+        });
+        self.settle(process);
+    }
+
+    /// A peer is gone only with its last link, since any may carry its notes.
+    fn settle(&mut self, process: Process) {
+        if let Some(peer) = self.peers.active.get_mut(&process)
+            && peer.links.is_empty()
+            && !peer.dialling
+            && let Some(departure) = peer.departure.take()
+        {
             self.peers.remove(process);
             self.events.push(Event::Gone(process, departure));
-        } else {
-            peer.departure = Some(departure);
         }
     }
 }

@@ -61,8 +61,7 @@ impl Launch {
         self
     }
 
-    /// Pins each rank to one of the CPUs that this thread may use: whole cores first, then their
-    /// second threads, then round again.
+    /// Pins each rank to the next of [`cpus_to_pin`], going round again if they run out.
     pub fn pin(self, pin: bool) -> Self {
         Launch { pin, ..self }
     }
@@ -103,7 +102,11 @@ impl Launch {
     }
 }
 
-fn cpus_to_pin() -> Result<Vec<usize>> {
+/// The CPUs that this thread may use: one of each core first, then the cores' other threads.
+///
+/// # Errors
+/// If the kernel does not tell.
+pub fn cpus_to_pin() -> Result<Vec<usize>> {
     let allowed =
         rustix::thread::sched_getaffinity(None).map_err(cannot("read the CPU affinity"))?;
     let mut cpus: Vec<_> = host::cores(&allowed).collect();

@@ -26,6 +26,8 @@ struct Supervisor<'a> {
     ranks: Vec<Rank>,
     interrupts: Option<&'a Interrupts>,
     stop: Option<Stop>,
+    /// The first answer that named a missing rank. Those it makes exit are not to blame.
+    refusal: Option<Vec<u8>>,
     /// The next signal for all ranks, and when it is due.
     next_signal: Option<(Instant, Signal)>,
 }
@@ -44,7 +46,8 @@ pub(super) fn supervise(
 ) -> Result<Report> {
     let deadline = launch.deadline.and_then(|time| Instant::now().checked_add(time));
     let next_signal = deadline.map(|due| (due, Signal::TERM));
-    let supervisor = Supervisor { launch, ranks, interrupts, stop: None, next_signal };
+    let supervisor =
+        Supervisor { launch, ranks, interrupts, stop: None, refusal: None, next_signal };
     supervisor.run().map_err(cannot("supervise the ranks"))
 }
 
@@ -132,7 +135,7 @@ impl Supervisor<'_> {
             local::encode(&[]).into_iter().chain(parts).collect()
         } else if let Some((status, number)) = missing().find_map(|(r, n)| Some((r.status()?, n))) {
             let message = format!("rank {number} {} before it joined the job", describe(status));
-            local::encode_refusal(number, &message)
+            self.refusal.get_or_insert_with(|| local::encode_refusal(number, &message)).clone()
         } else {
             return;
         };
