@@ -40,7 +40,7 @@ fn expect(launch: Launch, failed: &[u32]) {
         assert_eq!(passed(rank), !failed.contains(&number), "rank {number}: {report}\n{errors}");
         if let Some(start) = rank.stdout.find("skipped:").filter(|_| number == 0) {
             // Past the test harness's capture, so that it shows.
-            writeln!(io::stderr(), "{}", rank.stdout[start..].lines().next().unwrap()).unwrap();
+            let _ = writeln!(io::stderr(), "{}", rank.stdout[start..].lines().next().unwrap());
         }
     }
 }
