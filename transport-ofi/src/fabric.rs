@@ -30,7 +30,8 @@ pub fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {
 /// # Errors
 /// If the library is missing.
 pub fn discover(options: &FabricOptions) -> Result<Vec<FabricInfo>> {
-    let _set_up = SetUp::begin(|| providers::settings(options));
+    let version = Library::get()?.version;
+    let _set_up = SetUp::begin(|| providers::settings(options, version));
     let mut found = Vec::<FabricInfo>::new();
     for offer in Offer::all(options, &Choice::default())? {
         if offer.is_usable(options) && found.iter().all(|info| info.provider != offer.provider) {
@@ -66,8 +67,8 @@ impl OfiFabric {
             return Err(error!(Invalid, "a scalable endpoint needs at least one context"));
         }
         let choice = Choice::parse(options.provider.as_deref())?;
-        let set_up = SetUp::begin(|| providers::settings(options));
         let library = Library::get()?;
+        let set_up = SetUp::begin(|| providers::settings(options, library.version));
         let offer = Offer::choose(options, &choice)?;
         tracing::info!(provider = offer.provider, device = offer.device, "opening libfabric");
         // SAFETY: the attributes come from `fi_getinfo`, and a fabric has no parent.

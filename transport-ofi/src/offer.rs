@@ -146,7 +146,7 @@ impl Offer {
             let (provider, device) = (text((*entry.fabric_attr).prov_name), text(domain.name));
             (entry, domain, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr, provider, device)
         };
-        let (place, quirks) = providers::look_up(&provider);
+        let (place, quirks) = providers::look_up(&provider, info.1.version);
         let atomics = entry.caps & sys::FI_ATOMIC != 0 && !quirks.broken_atomics;
         let layered = provider.contains(';');
         let mut offer = Offer {

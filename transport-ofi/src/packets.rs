@@ -1,9 +1,9 @@
 //! Packets: untagged messages between buffers that the driver owns.
 
-use std::alloc::{self, Layout};
-use std::ptr::NonNull;
+use std::ptr::{NonNull, null_mut};
 
 use libfabric_sys as sys;
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use transport_core::driver::Peer;
 use transport_core::{Result, error};
 
@@ -14,10 +14,9 @@ use crate::peers::State;
 use crate::port::{Request, Span};
 
 /// The most receives kept posted.
-const RECEIVES: usize = 32;
+const RECEIVES: usize = 16;
 /// Buffers are allocated and registered this many at a time.
 const BLOCK: usize = 16;
-const PAGE: usize = 4096;
 
 /// Room for one packet.
 #[derive(Clone, Copy)]
@@ -61,17 +60,13 @@ impl Packets {
     pub fn recycle(&mut self, buffer: Buffer) {
         self.free.push(buffer);
     }
-
-    fn block_layout(&self) -> Layout {
-        Layout::from_size_align(BLOCK * self.size, PAGE).expect("packets are small")
-    }
 }
 
 impl Drop for Packets {
     fn drop(&mut self) {
         for block in &self.blocks {
-            // SAFETY: `grow` allocated it, and the driver has closed the endpoint and regions.
-            unsafe { alloc::dealloc(block.as_ptr(), self.block_layout()) };
+            // SAFETY: `grow` mapped it, and the driver has closed the endpoint and regions.
+            let _ = unsafe { munmap(block.as_ptr().cast(), BLOCK * self.size) };
         }
     }
 }
@@ -89,12 +84,14 @@ impl OfiDriver {
 
     #[cold]
     fn grow(&mut self) -> Result<()> {
-        let layout = self.packets.block_layout();
-        // SAFETY: the layout is not empty.
-        let block = NonNull::new(unsafe { alloc::alloc_zeroed(layout) })
+        let (len, access) = (BLOCK * self.packets.size, ProtFlags::READ | ProtFlags::WRITE);
+        // SAFETY: this is a new mapping. Pages that no packet reaches take no memory.
+        let block = unsafe { mmap_anonymous(null_mut(), len, access, MapFlags::PRIVATE) }
+            .ok()
+            .and_then(|block| NonNull::new(block.cast::<u8>()))
             .ok_or_else(|| error!(Unavailable, "out of memory for packets"))?;
         self.packets.blocks.push(block);
-        let memory = NonNull::slice_from_raw_parts(block, layout.size());
+        let memory = NonNull::slice_from_raw_parts(block, len);
         // SAFETY: the block stays until the driver has closed its regions.
         let registration =
             unsafe { self.memory.register_if_demanded(&mut self.port, memory, SOURCE | SINK)? };

@@ -1,5 +1,7 @@
 //! All that is particular to one provider, and the syntax for choosing one.
 
+use std::path::Path;
+
 use transport_core::driver::FabricOptions;
 use transport_core::{Result, error};
 
@@ -44,7 +46,7 @@ const NIC: Quirks = Quirks {
     wire: "network",
     reach: Reach::Nic,
     max_packet: 8 << 10,
-    early_bulk: 16,
+    early_bulk: 8,
     durable_inject: false,
     wakes: false,
     read_to_flush: false,
@@ -52,8 +54,9 @@ const NIC: Quirks = Quirks {
     entangled: false,
     broken_atomics: false,
 };
-const TCP: Quirks =
-    Quirks { wire: "tcp", reach: Reach::Ip, max_packet: 16 << 10, wakes: true, ..NIC };
+// Up to 64 KiB and a header, two copies cost less than a second system call.
+const IP: Quirks =
+    Quirks { wire: "tcp", reach: Reach::Ip, max_packet: (64 << 10) + 256, early_bulk: 0, ..NIC };
 
 /// The known providers, best first.
 const KNOWN: &[Quirks] = &[
@@ -81,30 +84,29 @@ const KNOWN: &[Quirks] = &[
         passive_target: true,
         ..NIC
     },
-    Quirks { name: "tcp", early_bulk: 0, ..TCP },
-    Quirks { name: "net", early_bulk: 0, ..TCP },
+    Quirks { name: "tcp", early_bulk: 8, wakes: true, ..IP },
+    // Its descriptor stays readable once a peer has died.
+    Quirks { name: "net", ..IP },
     // After tcp, since without its own hardware it runs on sockets of any interface.
     Quirks { name: "psm3", wire: "Ethernet or RoCE", ..NIC },
-    Quirks { name: "sockets", wakes: false, entangled: true, ..TCP },
-    Quirks {
-        name: "udp",
-        wire: "udp",
-        wakes: false,
-        broken_atomics: true,
-        max_packet: 8 << 10,
-        ..TCP
-    },
+    Quirks { name: "sockets", entangled: true, ..IP },
+    Quirks { name: "udp", wire: "udp", broken_atomics: true, ..IP },
 ];
 
 /// The place in order of preference, and the quirks, of a provider such as `tcp;ofi_rxm`.
-pub fn look_up(provider: &str) -> (usize, Quirks) {
+pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     let core = provider.split(';').next();
     let place = KNOWN.iter().position(|quirks| Some(quirks.name) == core);
-    place.map_or((KNOWN.len(), NIC), |place| (place, KNOWN[place]))
+    let mut quirks = place.map_or(NIC, |place| KNOWN[place]);
+    // Without rxm above it, tcp used to stop reading a socket at a long message that came early.
+    if provider == "tcp" && version < (2, 0) {
+        quirks.early_bulk = 0;
+    }
+    (place.unwrap_or(KNOWN.len()), quirks)
 }
 
 /// Our defaults for libfabric's environment variables.
-pub fn settings(options: &FabricOptions) -> Vec<String> {
+pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
     let mut settings = [
         // A cache keyed on addresses needs hooks in the allocator, and goes stale without them.
         "FI_MR_CACHE_MONITOR=disabled",
@@ -112,11 +114,21 @@ pub fn settings(options: &FabricOptions) -> Vec<String> {
         // Otherwise each endpoint over tcp takes 64 MiB more, and each connection 20 ms.
         "FI_OFI_RXM_MSG_RX_SIZE=128",
         "FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000",
+        // Bounds what an early bulk send makes its receiver buffer.
+        "FI_TCP_MAX_SAVED_SIZE=1048576",
         // It connects inside the send call, so retries towards a dead peer hold up the rest.
         "FI_SOCKETS_MAX_CONN_RETRY=1",
     ]
     .map(String::from)
     .to_vec();
+    // This version receives from tcp straight into our buffers, so long messages need neither a
+    // handshake nor room in rxm's own 2,048 buffers. Over verbs they do.
+    if version == (1, 17) {
+        settings.push("FI_OFI_RXM_EAGER_LIMIT=1048576".into());
+        if !Path::new("/dev/infiniband").exists() {
+            settings.push("FI_OFI_RXM_BUFFER_SIZE=2048".into());
+        }
+    }
     // These providers talk only within one UUID, and a guest has another job.
     if !options.guests {
         let id = format!("{:032x}", options.placement.job_id);
