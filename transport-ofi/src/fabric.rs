@@ -48,21 +48,8 @@ pub struct Provider {
     pub janitor: Option<Janitor>,
 }
 
-/// For each type and operation, the most elements in one atomic.
-type AtomicCounts = [[usize; AtomicOp::ALL.len()]; AtomicType::ALL.len()];
-
-struct OfiFabric {
-    provider: Arc<Provider>,
-    /// The first context's port, opened early to learn of atomics and of any refusal.
-    first: Mutex<Option<Port>>,
-    /// The scalable endpoint that contexts join, and how many have.
-    shared: Mutex<Option<(Arc<Domain>, u16)>>,
-    atomic_counts: AtomicCounts,
-    parked: Arc<Parked>,
-}
-
-impl OfiFabric {
-    fn open(options: &FabricOptions) -> Result<Self> {
+impl Provider {
+    pub fn open(options: &FabricOptions) -> Result<Self> {
         if options.scalable == Some(0) {
             return Err(error!(Invalid, "a scalable endpoint needs at least one context"));
         }
@@ -81,8 +68,27 @@ impl OfiFabric {
         let janitor = (offer.quirks.reach == Reach::Host)
             .then(|| Janitor::start(options.placement.job_id))
             .transpose()?;
+        Ok(Provider { fabric, offer, janitor })
+    }
+}
+
+/// For each type and operation, the most elements in one atomic.
+type AtomicCounts = [[usize; AtomicOp::ALL.len()]; AtomicType::ALL.len()];
+
+struct OfiFabric {
+    provider: Arc<Provider>,
+    /// The first context's port, opened early to learn of atomics and of any refusal.
+    first: Mutex<Option<Port>>,
+    /// The scalable endpoint that contexts join, and how many have.
+    shared: Mutex<Option<(Arc<Domain>, u16)>>,
+    atomic_counts: AtomicCounts,
+    parked: Arc<Parked>,
+}
+
+impl OfiFabric {
+    fn open(options: &FabricOptions) -> Result<Self> {
         let mut fabric = OfiFabric {
-            provider: Arc::new(Provider { fabric, offer, janitor }),
+            provider: Arc::new(Provider::open(options)?),
             first: Mutex::default(),
             shared: Mutex::default(),
             atomic_counts: AtomicCounts::default(),

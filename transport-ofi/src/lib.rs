@@ -4,6 +4,7 @@
 //! `transport` crate, as `ofi`; `docs/backends/ofi.md` lists providers and settings.
 
 mod addresses;
+pub mod bare;
 mod closing;
 mod domain;
 mod driver;

@@ -101,8 +101,13 @@ impl Memory {
         registration.map_or(null_mut(), |id| self.regions[id.0 as usize].object.raw())
     }
 
+    /// A registration's first byte, as peers address it.
+    pub fn base(&self, registration: Registration) -> Target {
+        self.regions[registration.0 as usize].base
+    }
+
     pub fn export_key(&self, registration: Registration) -> Result<Vec<u8>> {
-        let Target { address, key } = self.regions[registration.0 as usize].base;
+        let Target { address, key } = self.base(registration);
         if key == sys::FI_KEY_NOTAVAIL {
             return Err(error!(Unsupported, "the provider's keys are longer than 64 bits"));
         }

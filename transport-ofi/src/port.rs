@@ -86,9 +86,9 @@ pub struct Completion {
 
 /// The pointers are to the objects of `handles`.
 pub struct Port {
-    transmit: *mut sys::fid_ep,
+    pub transmit: *mut sys::fid_ep,
     receive: *mut sys::fid_ep,
-    queue: *mut sys::fid_cq,
+    pub queue: *mut sys::fid_cq,
     handles: Option<Handles>,
     pub address: Address,
     pub strict: Option<Box<Strict>>,
@@ -312,7 +312,7 @@ impl Port {
     }
 
     #[cold]
-    fn read_failure(&self) -> Option<Completion> {
+    pub fn read_failure(&self) -> Option<Completion> {
         let queue = self.queue;
         // SAFETY: zeros ask for no error data, and the second entry is room for the fields that
         // later versions have added.
