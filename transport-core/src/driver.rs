@@ -51,7 +51,8 @@ pub struct FabricInfo {
     pub limits: Limits,
 }
 
-/// What a driver can do towards one peer. Both ends must agree on which parts exist.
+/// What a driver can do towards one peer. Both ends must agree on which parts exist, and on
+/// `max_packet` and `max_transfer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
     /// The longest packet, at least [`MIN_PACKET`]. A message that fits in one is sent eagerly.
@@ -248,7 +249,8 @@ pub enum Armed {
 ///
 /// # Safety
 /// The core trusts the pointers that a driver returns for as long as each method says, and
-/// reuses a transfer's memory once it is reported complete or the driver has been dropped.
+/// reuses a transfer's memory once it is reported complete. Memory of a transfer that is still
+/// pending when the driver is dropped is never reused.
 pub unsafe trait Driver: Send {
     /// The bytes from which another context's driver can reach this one.
     fn address(&self) -> Vec<u8>;
@@ -328,8 +330,8 @@ pub unsafe trait Driver: Send {
     /// Starts a transfer. Several may share a token.
     ///
     /// # Safety
-    /// Each [`Local`] must stay valid, and untouched by others, until the transfer is complete or
-    /// the driver is dropped. A [`Far`] must lie within its registration.
+    /// Each [`Local`] must stay valid, and untouched by others, until the transfer is complete.
+    /// A [`Far`] must lie within its registration.
     unsafe fn start(&mut self, _peer: Peer, _transfer: &Transfer, _token: u64) -> Result<Posted> {
         Err(lacks("transfers"))
     }

@@ -14,7 +14,6 @@ use crate::cannot;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(crate) struct Seat {
-    /// Equal for processes that can reach each other's abstract sockets and process ids.
     host: [u8; 16],
     cgroup: [u8; 8],
     /// How many cores the cgroup's quota and set allow, little-endian.
@@ -22,17 +21,22 @@ pub(crate) struct Seat {
     affinity: [u8; CpuSet::MAX_CPU / 8],
 }
 
+/// Equal for processes that can reach each other's abstract sockets and process ids.
+pub fn host_id() -> Result<[u8; 16]> {
+    let identify = || -> std::io::Result<Vec<u8>> {
+        let mut identity = fs::read("/proc/sys/kernel/random/boot_id")?;
+        for namespace in ["/proc/thread-self/ns/net", "/proc/thread-self/ns/pid"] {
+            identity.extend(fs::metadata(namespace)?.ino().to_le_bytes());
+        }
+        Ok(identity)
+    };
+    Ok(digest(&identify().map_err(cannot("identify this host through /proc"))?))
+}
+
 impl Seat {
     pub(crate) fn here() -> Result<Self> {
-        let identify = || -> std::io::Result<Vec<u8>> {
-            let mut identity = fs::read("/proc/sys/kernel/random/boot_id")?;
-            for namespace in ["/proc/thread-self/ns/net", "/proc/thread-self/ns/pid"] {
-                identity.extend(fs::metadata(namespace)?.ino().to_le_bytes());
-            }
-            Ok(identity)
-        };
         let mut seat = Seat {
-            host: digest(&identify().map_err(cannot("identify this host through /proc"))?),
+            host: host_id()?,
             cgroup: digest(&fs::read("/proc/self/cgroup").unwrap_or_default()),
             cgroup_cores: u32::MAX.to_le_bytes(),
             affinity: [u8::MAX; _],

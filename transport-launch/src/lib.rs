@@ -16,6 +16,7 @@ pub mod settings;
 mod spawn;
 
 pub use bootstrap::{Bootstrap, announced_size, pmi_reply::PmiReply};
+pub use host::host_id;
 pub use interface::Interface;
 pub use roster::{RosterOptions, SocketRoster};
 pub use spawn::{Launch, RankReport, Report, Stop, cpus_to_pin};

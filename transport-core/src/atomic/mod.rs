@@ -1,5 +1,7 @@
 //! Descriptions of atomic operations.
 
+pub(crate) mod cpu;
+
 use crate::{Result, error};
 
 /// The element type of an atomic operation.

@@ -1,0 +1,284 @@
+//! [`Ops`] on the engine, which is what handlers are given.
+
+use super::Engine;
+use super::send::Envelope;
+use crate::{
+    Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Endpoint, Handler,
+    HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Receipt, Region,
+    RegionHandle, Remote, Result, Signal, Sink, Source, Start, Stats, Ticket, Traffic,
+};
+
+impl Engine {
+    pub(crate) fn set_coalescing(&mut self, coalesce: bool) {
+        self.commit_all();
+        self.outbox.coalescing = coalesce;
+    }
+}
+
+impl Ops for Engine {
+    fn as_ops(&mut self) -> &mut dyn Ops {
+        self
+    }
+
+    fn job(&self) -> &Job {
+        &self.job
+    }
+
+    fn endpoint(&self) -> Endpoint {
+        self.endpoint
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
+    }
+
+    fn stats(&mut self) -> Stats {
+        self.stats
+    }
+
+    fn watch(&mut self, peer: Endpoint) -> Result<()> {
+        self.watch_peer(peer)
+    }
+
+    fn reserve_handler(&mut self) -> HandlerId {
+        self.handlers.reserve()
+    }
+
+    #[inline]
+    fn borrow_handler(&mut self, id: HandlerId) -> Result<Box<dyn Handler>> {
+        self.handlers.borrow(id)
+    }
+
+    #[inline]
+    fn return_handler(&mut self, id: HandlerId, handler: Box<dyn Handler>) {
+        self.handlers.put(id, handler);
+    }
+
+    fn remove_handler(&mut self, id: HandlerId) {
+        self.arrivals.unroute(id);
+        self.handlers.remove(id);
+    }
+
+    fn set_dispatch(&mut self, dispatch: Dispatch, handler: Option<HandlerId>) -> Result<()> {
+        self.route_to(dispatch, handler)
+    }
+
+    #[inline]
+    fn dispatch_handler(&mut self, dispatch: Dispatch) -> Option<HandlerId> {
+        self.arrivals.handler(dispatch)
+    }
+
+    fn counter(&mut self) -> Counter {
+        Counter(self.completions.counters.insert(Count::default()))
+    }
+
+    #[inline]
+    fn count(&mut self, counter: Counter) -> Count {
+        self.completions.counters.get(counter.0).copied().unwrap_or_default()
+    }
+
+    fn free_counter(&mut self, counter: Counter) {
+        self.completions.counters.remove(counter.0);
+    }
+
+    #[inline]
+    fn ticket(&mut self) -> Ticket {
+        self.completions.ticket()
+    }
+
+    #[inline]
+    fn take(&mut self, ticket: Ticket) -> Option<Outcome> {
+        self.completions.take(ticket)
+    }
+
+    fn abandon(&mut self, ticket: Ticket) {
+        self.completions.meet(ticket, None);
+    }
+
+    #[inline]
+    fn complete(&mut self, notify: Notify, outcome: Outcome) {
+        self.completions.push(notify, outcome);
+    }
+
+    #[inline]
+    fn when_ready(&mut self, peer: Endpoint, traffic: Traffic, notify: Notify) -> Start {
+        self.check_mail();
+        let start = self.await_room(peer, traffic, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn send_immediate(
+        &mut self,
+        to: Endpoint,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<()> {
+        self.check_mail();
+        self.send_small(to, Envelope { dispatch, header }, payload, false)
+    }
+
+    fn send(
+        &mut self,
+        to: Endpoint,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: Source,
+        level: Level,
+        notify: Notify,
+    ) -> Start {
+        self.check_mail();
+        let start = self.send_any(to, Envelope { dispatch, header }, payload.0, level, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn reply(
+        &mut self,
+        _: Receipt<'_>,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Result<()> {
+        self.check_mail();
+        self.send_small(self.reply_address()?, Envelope { dispatch, header }, payload, true)
+    }
+
+    fn hold(&mut self, _: Receipt<'_>) -> Held {
+        self.hold_current()
+    }
+
+    fn release(&mut self, held: Held) {
+        self.release_held(held);
+    }
+
+    fn accept(&mut self, body: Body<'_>, sink: Sink, notify: Notify) -> Start {
+        let start = self.accept_body(body, sink.0, notify);
+        self.completions.counted(start, notify)
+    }
+
+    #[inline]
+    fn begin_batch(&mut self) {
+        self.outbox.batch_depth += 1;
+    }
+
+    #[inline]
+    fn end_batch(&mut self) {
+        self.outbox.batch_depth = self.outbox.batch_depth.saturating_sub(1);
+        if self.outbox.batch_depth == 0 {
+            self.commit_all();
+        }
+    }
+
+    #[inline(always)]
+    fn rput_immediate(&mut self, to: Remote, data: &[u8]) -> Result<()> {
+        self.put_small(to, data)
+    }
+
+    fn rput(&mut self, to: Remote, source: Source, level: Level, notify: Notify) -> Start {
+        let start = self.put_any(to, None, source.0, None, level, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn rput_typed(
+        &mut self,
+        to: Remote,
+        layout: &Layout,
+        start: usize,
+        source: Source,
+        level: Level,
+        notify: Notify,
+    ) -> Start {
+        let start = self.put_any(to, Some((layout, start)), source.0, None, level, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn rget(&mut self, from: Remote, sink: Sink, notify: Notify) -> Start {
+        let start = self.get_any(from, None, sink.0, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn rget_typed(
+        &mut self,
+        from: Remote,
+        layout: &Layout,
+        start: usize,
+        sink: Sink,
+        notify: Notify,
+    ) -> Start {
+        let start = self.get_any(from, Some((layout, start)), sink.0, notify);
+        self.completions.counted(start, notify)
+    }
+
+    #[inline(always)]
+    fn try_put(&mut self, to: Remote, data: &[u8]) -> bool {
+        self.put_if_mapped(&to, data)
+    }
+
+    #[inline(always)]
+    fn try_get(&mut self, from: Remote, data: &mut [u8]) -> bool {
+        self.get_if_mapped(&from, data)
+    }
+
+    fn put_signal(
+        &mut self,
+        to: Remote,
+        source: Source,
+        signal: Signal,
+        level: Level,
+        notify: Notify,
+    ) -> Start {
+        let start = self.put_any(to, None, source.0, Some(signal), level, notify);
+        self.completions.counted(start, notify)
+    }
+
+    #[inline(always)]
+    fn atomic(&mut self, at: Remote, atomic: Atomic, notify: Notify) -> Start {
+        let start = self.atomic_one(at, atomic, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn atomic_vector(
+        &mut self,
+        at: Remote,
+        vector: AtomicVector<'_>,
+        results: Option<Buffer>,
+        notify: Notify,
+    ) -> Start {
+        let start = self.atomic_many(at, vector, results, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn fence(&mut self, peer: Endpoint) -> Result<()> {
+        self.check_mail();
+        self.fence_peer(peer)
+    }
+
+    #[inline]
+    fn flush(&mut self, peer: Endpoint, notify: Notify) -> Start {
+        self.check_mail();
+        let start = self.flush_peer(peer, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn flush_all(&mut self, notify: Notify) -> Start {
+        self.check_mail();
+        let start = self.flush_everyone(notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn attach(&mut self, peer: Endpoint, region: RegionHandle, notify: Notify) -> Start {
+        self.check_mail();
+        let start = self.attach_region(peer, region, notify);
+        self.completions.counted(start, notify)
+    }
+
+    fn offer(&mut self, peer: Endpoint, region: &Region) -> Result<()> {
+        self.check_mail();
+        self.offer_key(peer, region)
+    }
+
+    fn map(&mut self, peer: Endpoint, region: RegionHandle) -> Option<PeerRegion> {
+        self.check_mail();
+        self.map_region(peer, region)
+    }
+}

@@ -1,0 +1,117 @@
+//! Brings outcomes to counters, tickets and handlers.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::link::LinkId;
+use super::{Engine, Table};
+use crate::{Count, Notify, Outcome, Start, Started, Ticket};
+
+pub(super) struct Completions {
+    queue: VecDeque<(Notify, Outcome)>,
+    pub(super) counters: Table<Count>,
+    /// Outcomes not yet taken; `None` for a ticket that was abandoned before its outcome came.
+    tickets: FxHashMap<u64, Option<Outcome>>,
+    last_ticket: u64,
+}
+
+impl Completions {
+    pub(super) fn new(seed: u32) -> Self {
+        let (queue, tickets) = Default::default();
+        Completions {
+            queue,
+            counters: Table::new(seed),
+            tickets,
+            last_ticket: u64::from(seed) << 32,
+        }
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, notify: Notify, outcome: Outcome) {
+        if notify != Notify::None {
+            self.queue.push_back((notify, outcome));
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn ticket(&mut self) -> Ticket {
+        self.last_ticket = self.last_ticket.wrapping_add(1);
+        Ticket(self.last_ticket)
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self, ticket: Ticket) -> Option<Outcome> {
+        if self.tickets.is_empty() { None } else { self.tickets.remove(&ticket.0)? }
+    }
+
+    /// Stores an outcome or the wish to have none. When both have come, nothing is left.
+    pub(super) fn meet(&mut self, ticket: Ticket, outcome: Option<Outcome>) {
+        match self.tickets.entry(ticket.0) {
+            Entry::Occupied(entry) if entry.get().is_some() != outcome.is_some() => {
+                drop(entry.remove())
+            }
+            entry => drop(entry.insert_entry(outcome)),
+        }
+    }
+
+    fn count(&mut self, counter: u64, success: bool) {
+        if let Some(count) = self.counters.get(counter) {
+            *(if success { &mut count.successes } else { &mut count.errors }) += 1;
+        }
+    }
+
+    /// Counts an operation that was done or refused at once.
+    #[inline(always)]
+    pub(super) fn counted(&mut self, start: Start, notify: Notify) -> Start {
+        if let Notify::Counter(counter) = notify {
+            match &start {
+                Ok(Started::Done(_)) => self.count(counter.0, true),
+                Err(failed) if !failed.error.is_busy() => self.count(counter.0, false),
+                _ => {}
+            }
+        }
+        start
+    }
+}
+
+impl Engine {
+    /// Queues the outcome of an operation on `link`. A failure with no one to tell is kept for the
+    /// next flush.
+    #[inline]
+    pub(super) fn tell(&mut self, link: LinkId, notify: Notify, outcome: Outcome) {
+        match (notify, outcome) {
+            (Notify::None, Err(failed)) => drop(self.links[link].fault.get_or_insert(failed.error)),
+            (notify, outcome) => self.completions.push(notify, outcome),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver_completions(&mut self) {
+        if !self.completions.is_empty() && !self.background {
+            self.deliver_queued();
+        }
+    }
+
+    fn deliver_queued(&mut self) {
+        self.worked = true;
+        // Those that handlers queue meanwhile wait, so that a round ends.
+        for _ in 0..self.completions.queue.len() {
+            let Some((notify, outcome)) = self.completions.queue.pop_front() else { break };
+            match notify {
+                Notify::None => {}
+                Notify::Counter(counter) => self.completions.count(counter.0, outcome.is_ok()),
+                Notify::Ticket(ticket) => self.completions.meet(ticket, Some(outcome)),
+                Notify::Handler(id, number) => {
+                    self.call(id, |handler, ops| handler.completed(ops, number, outcome));
+                }
+            }
+        }
+    }
+}

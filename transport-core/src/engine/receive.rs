@@ -1,0 +1,314 @@
+//! Brings active messages to their handlers, or keeps them until there is one.
+
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+
+use super::credits::cost;
+use super::link::LinkId;
+use super::rendezvous::Offered;
+use super::send::Envelope;
+use super::wire::{Frame, Verdict, flag};
+use super::{Engine, Table};
+use crate::job::Claim;
+use crate::message::Lane;
+use crate::{
+    Body, Capabilities, Dispatch, Endpoint, Handler, HandlerId, Held, Message, Receipt, Result,
+    Token, error,
+};
+
+/// What a message's sender gets back once it has been consumed.
+#[derive(Clone, Copy)]
+pub(super) struct Debt {
+    pub(super) link: LinkId,
+    pub(super) lane: Lane,
+    pub(super) cost: usize,
+    /// The sender's operation, if it waits for this.
+    pub(super) ack: Option<u64>,
+}
+
+/// A message that has left its packet and is not yet consumed.
+pub(super) struct Claimed {
+    pub(super) debt: Debt,
+    pub(super) origin: Endpoint,
+    /// The link may be gone by the time it is.
+    pub(super) link_serial: u32,
+    pub(super) offered: Option<Offered>,
+}
+
+struct Kept {
+    origin: Endpoint,
+    is_reply: bool,
+    header: Vec<u8>,
+    body: KeptBody,
+}
+
+enum KeptBody {
+    Inline(Vec<u8>, Claim),
+    Deferred(Token),
+}
+
+#[derive(Default)]
+struct Route {
+    handler: Option<HandlerId>,
+    kept: VecDeque<Kept>,
+}
+
+/// The message whose handler is running.
+struct Current {
+    origin: Endpoint,
+    is_reply: bool,
+    /// What `hold` takes over.
+    debt: Option<Debt>,
+    claim: Option<Claim>,
+}
+
+pub(super) struct Arrivals {
+    routes: Vec<Route>,
+    /// Dispatch ids that have both a handler and kept messages.
+    deliverable: Vec<Dispatch>,
+    current: Current,
+    handling: bool,
+    pub(super) claims: Table<Claimed>,
+}
+
+#[inline(always)]
+fn route_index(dispatch: Dispatch) -> usize {
+    match dispatch.lane {
+        Lane::User => 2 + usize::from(dispatch.id),
+        library => library as usize - 1,
+    }
+}
+
+impl Arrivals {
+    pub(super) fn new(seed: u32) -> Self {
+        let current =
+            Current { origin: Endpoint::new(0, 0), is_reply: false, debt: None, claim: None };
+        let (routes, deliverable) = Default::default();
+        Arrivals { routes, deliverable, current, handling: false, claims: Table::new(seed) }
+    }
+
+    fn route(&mut self, dispatch: Dispatch) -> &mut Route {
+        let index = route_index(dispatch);
+        if index >= self.routes.len() {
+            self.routes.resize_with(index + 1, Route::default);
+        }
+        &mut self.routes[index]
+    }
+
+    #[inline]
+    pub(super) fn handler(&self, dispatch: Dispatch) -> Option<HandlerId> {
+        self.routes.get(route_index(dispatch))?.handler
+    }
+
+    #[inline]
+    pub(super) fn has_deliverable(&self) -> bool {
+        !self.deliverable.is_empty()
+    }
+
+    fn note_if_deliverable(&mut self, dispatch: Dispatch) {
+        let route = self.route(dispatch);
+        if route.handler.is_some()
+            && !route.kept.is_empty()
+            && !self.deliverable.contains(&dispatch)
+        {
+            self.deliverable.push(dispatch);
+        }
+    }
+
+    pub(super) fn forget_routes(&mut self) {
+        self.routes.clear();
+        self.deliverable.clear();
+    }
+
+    pub(super) fn unroute(&mut self, handler: HandlerId) {
+        for route in &mut self.routes {
+            route.handler.take_if(|id| *id == handler);
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn route_to(
+        &mut self,
+        dispatch: Dispatch,
+        handler: Option<HandlerId>,
+    ) -> Result<()> {
+        if let Some(id) = handler {
+            // The tagged layer also serves a context that only sends, and checks its own receives.
+            if dispatch.lane == Lane::User {
+                self.capabilities.require(dispatch.needs(Capabilities::RECEIVE), self.endpoint)?;
+            }
+            if !self.handlers.contains(id) {
+                return Err(error!(
+                    Invalid,
+                    "the handler was removed, or belongs to another context"
+                ));
+            }
+        }
+        self.arrivals.route(dispatch).handler = handler;
+        self.arrivals.note_if_deliverable(dispatch);
+        Ok(())
+    }
+
+    /// Takes out the handler that a new message can go to without overtaking a kept one.
+    #[inline(always)]
+    fn handler_for(&mut self, dispatch: Dispatch) -> Option<(HandlerId, Box<dyn Handler>)> {
+        self.stats.messages_received += 1;
+        // The handler may need a buffer that came back just ahead of this message.
+        self.deliver_completions();
+        let route = self.arrivals.routes.get(route_index(dispatch))?;
+        let id = route.handler.filter(|_| route.kept.is_empty() && !self.background)?;
+        Some((id, self.handlers.take(id)?))
+    }
+
+    #[inline(always)]
+    pub(super) fn on_message(
+        &mut self,
+        link: LinkId,
+        origin: Endpoint,
+        frame: &Frame<'_>,
+    ) -> Option<()> {
+        let Frame { head, header, data, .. } = *frame;
+        let dispatch = Dispatch { lane: head.lane()?, id: head.small };
+        let is_reply = head.has(flag::REPLY);
+        let cost = if is_reply { 0 } else { cost(header.len() + data.len()) };
+        let debt = Debt { link, lane: dispatch.lane, cost, ack: frame.words().map(|[op]| op) };
+        let Some((id, handler)) = self.handler_for(dispatch) else {
+            let body = KeptBody::Inline(data.to_vec(), self.claim(debt, None));
+            self.keep(dispatch, Kept { origin, is_reply, header: header.to_vec(), body });
+            return Some(());
+        };
+        let current = &mut self.arrivals.current;
+        (current.origin, current.is_reply, current.debt) = (origin, is_reply, Some(debt));
+        self.hand_over(id, handler, Envelope { dispatch, header }, Body::Inline(data));
+        if self.arrivals.current.debt.take().is_some() {
+            self.repay(debt, false, Verdict::Done);
+        }
+        Some(())
+    }
+
+    pub(super) fn deliver_token(&mut self, origin: Endpoint, envelope: Envelope<'_>, token: Token) {
+        match self.handler_for(envelope.dispatch) {
+            Some((id, handler)) => {
+                (self.arrivals.current.origin, self.arrivals.current.is_reply) = (origin, false);
+                self.hand_over(id, handler, envelope, Body::Deferred(token));
+            }
+            None => {
+                let (header, body) = (envelope.header.to_vec(), KeptBody::Deferred(token));
+                self.keep(envelope.dispatch, Kept { origin, is_reply: false, header, body });
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn hand_over(
+        &mut self,
+        id: HandlerId,
+        handler: Box<dyn Handler>,
+        envelope: Envelope<'_>,
+        body: Body<'_>,
+    ) {
+        let (Envelope { dispatch, header }, origin) = (envelope, self.arrivals.current.origin);
+        let message = Message { origin, dispatch, header, body, receipt: Receipt(PhantomData) };
+        self.arrivals.handling = true;
+        self.call_taken(id, handler, |handler, ops| handler.message(ops, message));
+        self.arrivals.handling = false;
+    }
+
+    #[cold]
+    fn keep(&mut self, dispatch: Dispatch, kept: Kept) {
+        // Dropping it refuses it.
+        if self.closing.is_none() {
+            self.arrivals.route(dispatch).kept.push_back(kept);
+            self.arrivals.note_if_deliverable(dispatch);
+        }
+    }
+
+    #[cold]
+    pub(super) fn deliver_kept(&mut self) {
+        for dispatch in std::mem::take(&mut self.arrivals.deliverable) {
+            while !self.arrivals.route(dispatch).kept.is_empty() {
+                self.deliver_completions();
+                let Some(id) = self.arrivals.handler(dispatch) else { break };
+                let Some(handler) = self.handlers.take(id) else { break };
+                let Some(kept) = self.arrivals.route(dispatch).kept.pop_front() else { break };
+                let envelope = Envelope { dispatch, header: &kept.header };
+                let current = &mut self.arrivals.current;
+                (current.origin, current.is_reply, self.worked) =
+                    (kept.origin, kept.is_reply, true);
+                match kept.body {
+                    KeptBody::Deferred(token) => {
+                        self.hand_over(id, handler, envelope, token.into())
+                    }
+                    KeptBody::Inline(data, claim) => {
+                        current.claim = Some(claim);
+                        self.hand_over(id, handler, envelope, Body::Inline(&data));
+                        if let Some(claim) = self.arrivals.current.claim.take() {
+                            self.release_held(Held(claim));
+                        }
+                    }
+                }
+            }
+            self.arrivals.note_if_deliverable(dispatch);
+        }
+    }
+
+    /// Where a reply to the message being handled goes.
+    #[inline]
+    pub(super) fn reply_address(&self) -> Result<Endpoint> {
+        match self.arrivals.current {
+            _ if !self.arrivals.handling => {
+                Err(error!(Invalid, "the receipt belongs to another context"))
+            }
+            Current { is_reply: true, .. } => {
+                Err(error!(Invalid, "a reply cannot be replied to: use `send_immediate`"))
+            }
+            Current { origin, .. } => Ok(origin),
+        }
+    }
+
+    pub(super) fn hold_current(&mut self) -> Held {
+        let Current { debt, claim, .. } = &mut self.arrivals.current;
+        let claim = claim.take();
+        Held(debt.take().map(|debt| self.claim(debt, None)).or(claim).unwrap_or_else(Claim::none))
+    }
+
+    pub(super) fn release_held(&mut self, held: Held) {
+        if let Some(id) = held.0.redeem(&self.inbox) {
+            self.drop_claim(id);
+        }
+    }
+
+    pub(super) fn claim(&mut self, debt: Debt, offered: Option<Offered>) -> Claim {
+        self.hold_credit(debt.link, debt.lane, debt.cost);
+        let (origin, link_serial) = (self.links[debt.link].endpoint, self.links[debt.link].serial);
+        Claim::new(
+            self.arrivals.claims.insert(Claimed { debt, origin, link_serial, offered }),
+            &self.inbox,
+        )
+    }
+
+    /// Consumes a claimed message without taking any payload that waits for it.
+    pub(super) fn drop_claim(&mut self, id: u64) {
+        let Some(Claimed { debt, link_serial, offered, .. }) = self.arrivals.claims.remove(id)
+        else {
+            return;
+        };
+        if !self.links.is_same(debt.link, link_serial) {
+            return;
+        }
+        let closing = self.closing.is_some().then_some(Verdict::Closing);
+        self.repay(debt, true, closing.unwrap_or(Verdict::Done));
+        if let Some(offered) = offered {
+            self.decline(debt.link, offered, closing.unwrap_or(Verdict::Declined));
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn repay(&mut self, debt: Debt, held: bool, verdict: Verdict) {
+        self.consume_credit(debt.link, debt.lane, debt.cost, held);
+        if let Some(op) = debt.ack {
+            self.acknowledge(debt.link, op, verdict);
+        }
+    }
+}

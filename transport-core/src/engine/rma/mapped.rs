@@ -1,0 +1,111 @@
+//! The short way to a region that this process has mapped: one table lookup, the checks, the copy.
+
+use super::routes::Route;
+use crate::engine::Engine;
+use crate::engine::link::LinkId;
+use crate::region::{RegionMemory, Use};
+use crate::{Capabilities, Endpoint, Protocol, Remote};
+
+const BITS: u32 = 7;
+
+struct Entry {
+    endpoint: Endpoint,
+    id: u64,
+    owner: u32,
+    /// What both contexts allow, in the origin's terms.
+    capabilities: Capabilities,
+    /// Borrowed from the link's route, which evicts this before it goes.
+    memory: RegionMemory,
+}
+
+/// A direct-mapped cache over the links' routes. It has nothing for a link that has failed or
+/// waits at a fence.
+pub(in crate::engine) struct MappedCache([Option<Entry>; 1 << BITS]);
+
+impl Default for MappedCache {
+    fn default() -> Self {
+        MappedCache([const { None }; 1 << BITS])
+    }
+}
+
+#[inline(always)]
+fn index(endpoint: Endpoint, id: u64) -> usize {
+    ((id ^ endpoint.to_bits().rotate_left(12)).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (64 - BITS))
+        as usize
+}
+
+impl MappedCache {
+    #[inline(always)]
+    fn get(&self, at: &Remote, what: Use) -> Option<&RegionMemory> {
+        let entry = self.0[index(at.endpoint, at.region.id)].as_ref()?;
+        let same = entry.endpoint == at.endpoint
+            && entry.id == at.region.id
+            && entry.owner == at.region.owner;
+        (same && entry.capabilities.contains(what.capabilities())).then_some(&entry.memory)
+    }
+
+    pub(super) fn evict(&mut self, endpoint: Endpoint, id: u64) {
+        self.0[index(endpoint, id)] = None;
+    }
+
+    pub(in crate::engine) fn evict_peer(&mut self, endpoint: Endpoint) {
+        for entry in &mut self.0 {
+            entry.take_if(|entry| entry.endpoint == endpoint);
+        }
+    }
+}
+
+impl Engine {
+    /// The region's memory, if an access may go straight to it.
+    #[inline(always)]
+    pub(super) fn mapped_memory(&mut self, at: &Remote, what: Use) -> Option<&RegionMemory> {
+        if self.inbox.needs_attention() || self.mapped.get(at, what).is_none() {
+            if !at.region.rights.is_mapped() {
+                return None;
+            }
+            self.cache_route(at.endpoint, at.region.id);
+        }
+        self.mapped.get(at, what)
+    }
+
+    /// The address of a plain access that passes every check.
+    #[inline(always)]
+    pub(in crate::engine) fn mapped_run(
+        &mut self,
+        at: &Remote,
+        what: Use,
+        len: usize,
+    ) -> Option<*mut u8> {
+        let address = self.mapped_memory(at, what)?.try_run(what, at.offset, len)?;
+        self.stats.count(Protocol::Mapped);
+        Some(address)
+    }
+
+    #[cold]
+    fn cache_route(&mut self, endpoint: Endpoint, id: u64) {
+        self.check_mail();
+        if let Some(link) = self.links.find(endpoint) {
+            self.cache_route_on(link, id);
+        }
+    }
+
+    fn cache_route_on(&mut self, link: LinkId, id: u64) {
+        let link = &self.links[link];
+        let fenced =
+            link.origin.queued_fences > 0 || !link.origin.confirmed.covers(link.origin.fence);
+        let Some(Route::Mapped(mapped)) =
+            link.origin.routes.get(&id).filter(|_| link.ready && !fenced)
+        else {
+            return;
+        };
+        let allowed = |one: &Capabilities| link.capabilities.contains(one.at_target());
+        self.mapped.0[index(link.endpoint, id)] = Some(Entry {
+            endpoint: link.endpoint,
+            id,
+            owner: link.nonce,
+            capabilities: self.capabilities.iter().filter(allowed).collect(),
+            // SAFETY: the entry is evicted before its route is dropped.
+            memory: unsafe { mapped.memory.duplicate() },
+        });
+    }
+}

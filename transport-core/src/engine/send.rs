@@ -1,0 +1,168 @@
+//! Sending active messages.
+
+use std::time::Duration;
+
+use super::Engine;
+use super::credits::cost;
+use super::link::{Admitted, LinkId};
+use super::operation::Role;
+use super::outbox::Haste;
+use super::wire::{Head, Kind, PACKET_HEAD, flag, frame_len};
+use crate::layout::Place;
+use crate::memory::Span;
+use crate::{
+    Capabilities, Dispatch, Done, Endpoint, Error, Level, MAX_IMMEDIATE, Notify, Protocol, Result,
+    Start, Started, Traffic, error,
+};
+
+/// How long a first immediate send waits for its peer's address, so that it leaves even if its
+/// sender does not advance soon. The answer needs no help from the peer's application.
+const FIRST_CONTACT: Duration = Duration::from_millis(20);
+
+/// Everything about a message but its payload.
+#[derive(Clone, Copy)]
+pub(super) struct Envelope<'a> {
+    pub(super) dispatch: Dispatch,
+    pub(super) header: &'a [u8],
+}
+
+impl Envelope<'_> {
+    #[inline(always)]
+    pub(super) fn head(&self, kind: Kind, flags: u8) -> Head {
+        kind.with(self.dispatch.lane as u8 | flags, self.dispatch.id)
+    }
+}
+
+#[inline(always)]
+pub(super) fn check_immediate(what: &str, len: usize, instead: &str) -> Result<()> {
+    if len <= MAX_IMMEDIATE { Ok(()) } else { Err(too_large(what, len, instead)) }
+}
+
+#[cold]
+fn too_large(what: &str, len: usize, instead: &str) -> Error {
+    error!(TooLarge, "{what} has {len} bytes, and the limit is {MAX_IMMEDIATE}: {instead}")
+}
+
+impl Engine {
+    /// Sends an immediate message or a reply.
+    #[inline(always)]
+    pub(super) fn send_small(
+        &mut self,
+        to: Endpoint,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        reply: bool,
+    ) -> Result<()> {
+        let Envelope { dispatch, header } = envelope;
+        let len = header.len() + payload.len();
+        check_immediate("an immediate message with its header", len, "use `send`")?;
+        let traffic = (!reply).then_some(Traffic::Messages(dispatch));
+        let link = match self.admit(to, traffic, dispatch.needs(Capabilities::SEND))? {
+            Admitted::Now(link) => link,
+            Admitted::Later(link) => return self.send_small_later(link, envelope, payload, reply),
+        };
+        if !reply {
+            self.links[link].credits.spend(dispatch.lane, cost(len));
+        }
+        let head = envelope.head(Kind::Message, if reply { flag::REPLY } else { 0 });
+        self.emit(link, head, [], header, payload, Haste::Now);
+        self.stats.messages_sent += 1;
+        self.stats.count(Protocol::Eager);
+        Ok(())
+    }
+
+    #[cold]
+    fn send_small_later(
+        &mut self,
+        link: LinkId,
+        envelope: Envelope<'_>,
+        payload: &[u8],
+        reply: bool,
+    ) -> Result<()> {
+        let to = self.links[link].endpoint;
+        if self.outbox.batch_depth == 0 {
+            self.job.0.switchboard.await_answer(to, FIRST_CONTACT);
+            self.read_mail();
+        }
+        if self.links[link].ready || self.links[link].doom.is_some() {
+            // It was admitted, and must not be busy because those before it have now been sent.
+            let was = std::mem::replace(&mut self.replaying, true);
+            let sent = self.send_small(to, envelope, payload, reply);
+            self.replaying = was;
+            return sent;
+        }
+        let (dispatch, header, payload) =
+            (envelope.dispatch, envelope.header.to_vec(), payload.to_vec());
+        self.defer(link, Notify::None, move |engine| {
+            engine.send_small(to, Envelope { dispatch, header: &header }, &payload, reply)?;
+            Ok(Started::Done(Done::default()))
+        })?;
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn send_any(
+        &mut self,
+        to: Endpoint,
+        envelope: Envelope<'_>,
+        payload: Span,
+        level: Level,
+        notify: Notify,
+    ) -> Start {
+        let Envelope { dispatch, header } = envelope;
+        let admitted = check_immediate("a header", header.len(), "move some of it to the payload")
+            .and_then(|()| payload.check())
+            .and_then(|()| {
+                self.admit(
+                    to,
+                    Some(Traffic::Messages(dispatch)),
+                    dispatch.needs(Capabilities::SEND),
+                )
+            });
+        let link = match admitted {
+            Ok(Admitted::Now(link)) => link,
+            Ok(Admitted::Later(link)) => {
+                let header = header.to_vec();
+                return self.defer(link, notify, move |engine| {
+                    engine.send_any(
+                        to,
+                        Envelope { dispatch, header: &header },
+                        payload,
+                        level,
+                        notify,
+                    )
+                });
+            }
+            Err(error) => return Err(payload.refuse(error)),
+        };
+        self.stats.messages_sent += 1;
+        let max_packet = self.links[link].limits.max_packet;
+        let fits = payload.len < max_packet
+            && PACKET_HEAD + frame_len(1, header.len(), payload.len) <= max_packet;
+        let heap_offset = self.worth_showing(link, &payload);
+        if !fits || heap_offset.is_some() {
+            return self.offer_payload(link, envelope, payload, heap_offset, level, notify);
+        }
+
+        self.links[link].credits.spend(dispatch.lane, cost(header.len() + payload.len));
+        self.stats.count(Protocol::Eager);
+        let head = envelope.head(Kind::Message, 0);
+        let op = (level == Level::Remote)
+            .then(|| self.begin(link, Role::Send { early_slot: None }, Span::default(), notify));
+        let draft = match op {
+            None => self.draft(link, head, [], header, payload.len, Haste::Soon),
+            Some(op) => self.draft(link, head, [op], header, payload.len, Haste::Soon),
+        };
+        let into = Place::contiguous(draft.data);
+        // SAFETY: the payload has been checked, and the draft has room for it.
+        unsafe { payload.read(&mut self.copier, 0, into, payload.len) };
+        self.finish(draft);
+        match op.and_then(|op| self.operations.get(op)) {
+            None => Ok(Started::Done(payload.done(0))),
+            Some(op) => {
+                op.local = payload;
+                Ok(Started::Pending)
+            }
+        }
+    }
+}

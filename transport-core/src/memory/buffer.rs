@@ -1,0 +1,253 @@
+//! Bytes that an operation can own.
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::heap::{Allocation, Chunk};
+use crate::{Result, error};
+
+/// Owned bytes. A pending operation holds its buffer and gives it back with the result, so
+/// forgetting or dropping either is safe.
+///
+/// Any `Vec<u8>` makes one. One from [`Job::allocate`](crate::Job::allocate) moves faster: it is
+/// registered once, and peers on the host map it.
+pub struct Buffer {
+    start: NonNull<u8>,
+    len: usize,
+    owner: Owner,
+}
+
+enum Owner {
+    /// A whole vector, with this capacity.
+    Vec(usize),
+    /// Memory that may have other parts elsewhere.
+    Block(Arc<Block>),
+    /// The caller of `from_raw`.
+    Caller,
+}
+
+enum Block {
+    Vec(#[allow(dead_code, reason = "held to be dropped")] Buffer),
+    Library(Allocation),
+}
+
+// SAFETY: a buffer is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Buffer {}
+// SAFETY: as above; a shared reference only reads.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub(super) fn from_allocation(allocation: Allocation, len: usize) -> Self {
+        let start = allocation.start();
+        Buffer { start, len, owner: Owner::Block(Arc::new(Block::Library(allocation))) }
+    }
+
+    /// Wraps memory that the caller manages, for runtimes with allocators of their own.
+    ///
+    /// # Safety
+    /// The `len` bytes at `start` must stay valid while this buffer or a part of it exists, and
+    /// while an operation on it is pending. Nothing else may write them while an operation or a
+    /// reference reads them, or touch them while one writes them. Read-only memory may only be
+    /// sent or put. If an operation fails because its peer was disconnected or is out of reach,
+    /// the fabric may use the memory until the context is closed. A [`Region`](crate::Region)'s
+    /// memory must last until peers have stopped using its handle.
+    #[inline]
+    pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
+        Buffer {
+            start: NonNull::new(start).unwrap_or(NonNull::dangling()),
+            len,
+            owner: Owner::Caller,
+        }
+    }
+
+    /// A second buffer on some of the same bytes, which keeps them allocated.
+    ///
+    /// # Safety
+    /// Nothing may write the bytes through one buffer while they are read or written through the
+    /// other.
+    ///
+    /// # Panics
+    /// If `range` is not within the buffer.
+    #[inline]
+    pub unsafe fn alias(&mut self, range: Range<usize>) -> Buffer {
+        assert!(range.start <= range.end && range.end <= self.len, "alias outside its buffer");
+        self.make_divisible();
+        self.part(range)
+    }
+
+    /// Cuts off and returns the bytes from `at` on, without copying.
+    pub fn split_off(&mut self, at: usize) -> Result<Buffer> {
+        if at > self.len {
+            return Err(error!(OutOfBounds, "cannot split a buffer of {} bytes at {at}", self.len));
+        }
+        self.make_divisible();
+        let tail = self.part(at..self.len);
+        self.len = at;
+        Ok(tail)
+    }
+
+    /// Takes back what [`split_off`](Self::split_off) cut off. Any other buffer is returned.
+    pub fn unsplit(&mut self, tail: Buffer) -> Result<(), Buffer> {
+        let adjoins = self.start.addr().get() + self.len == tail.start.addr().get();
+        match (&self.owner, &tail.owner) {
+            (Owner::Block(ours), Owner::Block(theirs)) if adjoins && Arc::ptr_eq(ours, theirs) => {
+                self.len += tail.len;
+                Ok(())
+            }
+            _ => Err(tail),
+        }
+    }
+
+    /// Makes it read-only, so that it can feed many operations at once.
+    pub fn freeze(mut self) -> SharedBuffer {
+        self.make_divisible();
+        SharedBuffer(self)
+    }
+
+    /// The bytes as a vector; copied, unless the buffer was one and has not been split.
+    pub fn into_vec(self) -> Vec<u8> {
+        let Owner::Vec(capacity) = self.owner else { return self.to_vec() };
+        let this = ManuallyDrop::new(self);
+        // SAFETY: these are the parts of the vector that `from` took, and `this` is not dropped.
+        unsafe { Vec::from_raw_parts(this.start.as_ptr(), this.len, capacity) }
+    }
+
+    /// The first byte, without making a reference to any.
+    #[inline]
+    pub fn as_raw(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    /// The length in bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The part of the library's heap that it lies in.
+    #[inline]
+    pub(crate) fn chunk(&self) -> Option<&Arc<Chunk>> {
+        match &self.owner {
+            Owner::Block(block) => match &**block {
+                Block::Library(allocation) => Some(allocation.chunk()),
+                Block::Vec(_) => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Whether its memory is the caller's, which holding this value does not keep alive.
+    pub(crate) fn is_raw(&self) -> bool {
+        matches!(self.owner, Owner::Caller)
+    }
+
+    #[inline]
+    fn make_divisible(&mut self) {
+        if let Owner::Vec(_) = self.owner {
+            let owner = std::mem::replace(&mut self.owner, Owner::Caller);
+            let whole = Buffer { start: self.start, len: self.len, owner };
+            self.owner = Owner::Block(Arc::new(Block::Vec(whole)));
+        }
+    }
+
+    /// Needs `make_divisible` first, and a range within the buffer.
+    #[inline]
+    fn part(&self, range: Range<usize>) -> Buffer {
+        let owner = match &self.owner {
+            Owner::Block(block) => Owner::Block(block.clone()),
+            _ => Owner::Caller,
+        };
+        // SAFETY: the callers have checked that the range lies within the buffer.
+        Buffer { start: unsafe { self.start.add(range.start) }, len: range.len(), owner }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Owner::Vec(capacity) = self.owner {
+            // SAFETY: these are the parts of the vector that `from` took.
+            drop(unsafe { Vec::from_raw_parts(self.start.as_ptr(), self.len, capacity) });
+        }
+    }
+}
+
+impl Default for Buffer {
+    #[inline]
+    fn default() -> Self {
+        Buffer { start: NonNull::dangling(), len: 0, owner: Owner::Caller }
+    }
+}
+
+impl From<Vec<u8>> for Buffer {
+    #[inline]
+    fn from(vector: Vec<u8>) -> Self {
+        let mut vector = ManuallyDrop::new(vector);
+        let start = NonNull::new(vector.as_mut_ptr()).unwrap_or(NonNull::dangling());
+        Buffer { start, len: vector.len(), owner: Owner::Vec(vector.capacity()) }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the buffer owns these initialised bytes.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the buffer owns these bytes; a frozen one never gives out `&mut Buffer`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes)", self.len)
+    }
+}
+
+/// A read-only buffer whose clones share its bytes.
+#[derive(Debug)]
+pub struct SharedBuffer(pub(super) Buffer);
+
+impl SharedBuffer {
+    /// Makes it writable again, if no clone or other part of its allocation is left.
+    pub fn thaw(mut self) -> Result<Buffer, SharedBuffer> {
+        let alone =
+            matches!(&mut self.0.owner, Owner::Block(block) if Arc::strong_count(block) == 1);
+        // Pairs with the release by which the last clone was dropped.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        if alone { Ok(self.0) } else { Err(self) }
+    }
+}
+
+impl Clone for SharedBuffer {
+    #[inline]
+    fn clone(&self) -> Self {
+        SharedBuffer(self.0.part(0..self.0.len))
+    }
+}
+
+impl Deref for SharedBuffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}

@@ -1,0 +1,220 @@
+//! A queue of packets with one producer and one consumer, in memory that both map.
+//!
+//! Each packet takes a slot of one cache line, whose first word says that it has come. A short
+//! packet lies in the slot, so it costs one line. A longer one lies in a ring of bytes.
+
+use std::cell::UnsafeCell;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::shared::{AtomicU64, DATA_BYTES, SLOTS};
+
+const LINE: usize = 64;
+const INLINE: usize = LINE - 8;
+/// Where a packet starts in its first line, so that a stream's data begins on the next.
+const LEAD: usize = 32;
+/// A slot's word has the packet's number above, and these and its length below.
+const IN_DATA: u64 = 1 << 31;
+const WRAPPED: u64 = 1 << 30;
+/// Beyond this, the processor's own prefetcher does as well.
+const PREFETCH_BYTES: usize = 2048;
+
+#[repr(C, align(64))]
+pub(crate) struct Slot {
+    pub(crate) word: AtomicU64,
+    pub(crate) inline: UnsafeCell<[u8; INLINE]>,
+}
+
+/// What the consumer has finished with. The producer only looks when it runs out of room.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub(crate) struct Consumed {
+    packets: AtomicU64,
+    bytes: AtomicU64,
+}
+
+/// All zeroes is an empty ring.
+#[repr(C)]
+pub(crate) struct Ring {
+    pub(crate) consumed: Consumed,
+    pub(crate) slots: [Slot; SLOTS],
+    pub(crate) data: UnsafeCell<[u8; DATA_BYTES]>,
+}
+
+/// The bytes of the ring that a packet takes.
+#[inline(always)]
+fn footprint(len: usize) -> u64 {
+    (LEAD + len).next_multiple_of(LINE) as u64
+}
+
+/// A place in a ring: how many packets and bytes lie before it.
+struct Cursor {
+    ring: NonNull<Ring>,
+    packets: u64,
+    bytes: u64,
+}
+
+// SAFETY: a ring is made to be used from two threads, and each cursor is used by one.
+unsafe impl Send for Cursor {}
+
+impl Cursor {
+    #[inline(always)]
+    fn ring(&self) -> &Ring {
+        // SAFETY: the constructors' callers keep the ring alive, and all of it is atomics or cells.
+        unsafe { self.ring.as_ref() }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> &Slot {
+        &self.ring().slots[self.packets as usize % SLOTS]
+    }
+
+    /// The upper half of the slot's word once it holds this packet.
+    #[inline(always)]
+    fn number(&self) -> u64 {
+        (self.packets + 1) << 32
+    }
+
+    /// Where the next packet in the data begins: here, or at the start of the next lap.
+    #[inline(always)]
+    fn start(&self, wrapped: bool) -> u64 {
+        if wrapped { self.bytes.next_multiple_of(DATA_BYTES as u64) } else { self.bytes }
+    }
+
+    #[inline(always)]
+    fn data(&self, position: u64) -> *mut u8 {
+        self.ring().data.get().cast::<u8>().wrapping_add(position as usize % DATA_BYTES)
+    }
+}
+
+#[inline(always)]
+fn fits_in_lap(position: u64, len: usize) -> bool {
+    position % DATA_BYTES as u64 + footprint(len) <= DATA_BYTES as u64
+}
+
+pub(crate) struct Producer {
+    at: Cursor,
+    /// How far each count may go, as last seen.
+    packets_limit: u64,
+    bytes_limit: u64,
+    /// The flags of the reserved packet.
+    reserved: u64,
+}
+
+impl Producer {
+    /// # Safety
+    /// The ring must be empty, outlive this value, and have no other producer.
+    pub(crate) unsafe fn new(ring: NonNull<Ring>) -> Self {
+        let at = Cursor { ring, packets: 0, bytes: 0 };
+        Producer { at, packets_limit: SLOTS as u64, bytes_limit: DATA_BYTES as u64, reserved: 0 }
+    }
+
+    /// Room for a packet of `len` bytes, if the consumer has left any.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, len: usize) -> Option<NonNull<u8>> {
+        if self.at.packets == self.packets_limit {
+            self.packets_limit = self.at.ring().consumed.packets.load(Acquire) + SLOTS as u64;
+            if self.at.packets == self.packets_limit {
+                return None;
+            }
+        }
+        if len <= INLINE {
+            self.reserved = 0;
+            return NonNull::new(self.at.slot().inline.get().cast());
+        }
+        let wrapped = !fits_in_lap(self.at.bytes, len);
+        let start = self.at.start(wrapped);
+        if start + footprint(len) > self.bytes_limit {
+            self.bytes_limit = self.at.ring().consumed.bytes.load(Acquire) + DATA_BYTES as u64;
+            if start + footprint(len) > self.bytes_limit || !fits_in_lap(start, len) {
+                return None;
+            }
+        }
+        self.reserved = if wrapped { IN_DATA | WRAPPED } else { IN_DATA };
+        NonNull::new(self.at.data(start).wrapping_add(LEAD))
+    }
+
+    /// Publishes the first `len` reserved bytes.
+    #[inline(always)]
+    pub(crate) fn commit(&mut self, len: usize) {
+        self.at.slot().word.store(self.at.number() | self.reserved | len as u64, Release);
+        self.at.packets += 1;
+        if self.reserved != 0 {
+            self.at.bytes = self.at.start(self.reserved & WRAPPED != 0) + footprint(len);
+        }
+    }
+
+    /// Takes the lines for another packet like the last out of the consumer's cache, so that
+    /// writing it does not wait for them.
+    #[inline(always)]
+    pub(crate) fn prepare_next(&self, len: usize) {
+        let end = self.at.bytes + footprint(len);
+        if self.reserved != 0 && len <= PREFETCH_BYTES && end <= self.bytes_limit {
+            (self.at.bytes..end)
+                .step_by(LINE)
+                .for_each(|line| prefetch::<true>(self.at.data(line)));
+        }
+    }
+}
+
+pub(crate) struct Consumer(Cursor);
+
+impl Consumer {
+    /// # Safety
+    /// The ring must outlive this value and the packets it yields, and have no other consumer.
+    pub(crate) unsafe fn new(ring: NonNull<Ring>) -> Self {
+        Consumer(Cursor { ring, packets: 0, bytes: 0 })
+    }
+
+    #[inline(always)]
+    fn peek(&self) -> Option<u64> {
+        Some(self.0.slot().word.load(Acquire) ^ self.0.number()).filter(|low| low >> 32 == 0)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.peek().is_none()
+    }
+
+    /// The next packet, which is valid until `release`. A damaged one comes out empty.
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Option<NonNull<[u8]>> {
+        let word = self.peek()?;
+        let mut len = (word & (WRAPPED - 1)) as usize;
+        let mut start = self.0.slot().inline.get().cast::<u8>();
+        self.0.packets += 1;
+        let position = self.0.start(word & WRAPPED != 0);
+        if word & IN_DATA != 0 && fits_in_lap(position, len) {
+            let first = self.0.data(position);
+            // All lines are asked for at once, rather than the rest after the head has been read.
+            (0..(LEAD + len).min(PREFETCH_BYTES))
+                .step_by(LINE)
+                .for_each(|at| prefetch::<false>(first.wrapping_add(at)));
+            (start, self.0.bytes) = (first.wrapping_add(LEAD), position + footprint(len));
+        } else if len > INLINE {
+            len = 0;
+        }
+        Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
+    }
+
+    /// Gives the room of all packets taken so far back to the producer.
+    #[inline(always)]
+    pub(crate) fn release(&self) {
+        let consumed = &self.0.ring().consumed;
+        consumed.packets.store(self.0.packets, Release);
+        consumed.bytes.store(self.0.bytes, Release);
+    }
+}
+
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+fn prefetch<const WRITE: bool>(line: *const u8) {
+    // SAFETY: a prefetch has no effect but on timing, whatever the address.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        if WRITE {
+            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        } else {
+            std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
