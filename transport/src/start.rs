@@ -1,0 +1,49 @@
+//! The steps that all ranks take together to start a job.
+
+use transport_core::driver::{Fabric, FabricOptions};
+use transport_core::roster::Roster;
+use transport_core::{Context, Job, Result};
+use transport_launch::{Bootstrap, SocketRoster};
+
+use crate::Backend;
+use crate::options::{Choice, Wishes};
+
+/// No rank returns early from here by itself, which would leave the others waiting.
+pub(crate) fn start(
+    mut bootstrap: Bootstrap<'_>,
+    wishes: &Wishes,
+    choice: Result<Choice>,
+    open: impl FnOnce(Backend, &FabricOptions) -> Result<Box<dyn Fabric>>,
+) -> Result<Context> {
+    let settings = choice.and_then(|choice| Ok((choice, wishes.for_roster()?)));
+    bootstrap.agree_on("back end", settings.clone().map(|(choice, _)| choice.to_string()))?;
+    let (Choice { backend, provider }, for_roster) = settings?;
+
+    let roster = SocketRoster::start(&mut bootstrap, &for_roster);
+    let context = roster.and_then(|roster| {
+        let options =
+            wishes.for_fabric(provider, roster.placement().clone(), roster.interface())?;
+        Job::new(open(backend, &options)?, Box::new(roster))?.context(wishes.capabilities)
+    });
+    bootstrap.agree(context)
+}
+
+#[cfg(feature = "mpi")]
+pub(crate) fn mpi_is_in_use(choice: &Result<Choice>) -> bool {
+    use crate::mpi::environment::{is_finalized, is_initialized};
+
+    choice.as_ref().is_ok_and(|choice| choice.backend.is_named("mpi"))
+        || is_initialized() && !is_finalized()
+}
+
+#[cfg(feature = "mpi")]
+pub(crate) fn through_mpi(
+    ranks: &transport_mpi::MpiCommunicator,
+    wishes: &Wishes,
+    choice: Result<Choice>,
+) -> Result<Context> {
+    let bootstrap = Bootstrap::new(ranks.rank(), ranks.size(), |mine| ranks.all_gather(mine))?;
+    start(bootstrap, wishes, choice, |backend, options| {
+        if backend.is_named("mpi") { ranks.open(options) } else { (backend.open)(options) }
+    })
+}

@@ -1,0 +1,85 @@
+//! Starting jobs, in real processes. The ranks are this program, running the test `rank_program`.
+
+mod launchers;
+mod options;
+
+use std::env;
+use std::process::Command;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use transport::launch::Launch;
+use transport::{Blocking, Context, Dispatch, Handlers, Ops, Options, Result, Transport};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const RANK_PROGRAM: [&str; 3] = ["--exact", "rank_program", "--nocapture"];
+const BACKENDS: [&str; 4] = ["shm", "ofi:tcp", "ucx", "auto"];
+
+/// Sends this rank's number to the next rank, and returns the one that it gets.
+fn pass_round(context: &mut Context) -> Result<u32> {
+    const RING: Dispatch = Dispatch::new(1);
+    let (rank, (sender, heard)) = (context.rank(), mpsc::channel());
+    context.set_timeout(Some(PATIENCE));
+    context.on_message(RING, move |_, message| {
+        sender.send(u32::from_le_bytes(message.header.try_into().unwrap())).unwrap();
+    })?;
+    let next = ((rank + 1) % context.size()).into();
+    context.retry(|context| context.send_immediate(next, RING, &rank.to_le_bytes(), &[]))?;
+    context.wait_for(|_| heard.try_recv().ok())
+}
+
+/// Two jobs at once, and one after them.
+fn three_jobs() -> Result<String> {
+    let (mut first, mut second) = (transport::init()?, transport::init()?);
+    assert_ne!(first.job().placement().job_id, second.job().placement().job_id);
+    let mut heard = vec![pass_round(&mut second)?, pass_round(&mut first)?];
+    first.close()?;
+    second.close()?;
+    let mut third = transport::init()?;
+    heard.push(pass_round(&mut third)?);
+    Ok(format!("{:?} heard {heard:?}", third.job()))
+}
+
+/// By itself, a job of one. `ODD_RANK` makes rank 1 misbehave.
+#[test]
+fn rank_program() {
+    let names = ["TRANSPORT_RANK", "PMI_RANK", "PMIX_RANK"];
+    let is_odd = names.into_iter().any(|name| env::var(name).is_ok_and(|rank| rank == "1"));
+    let outcome = match env::var("ODD_RANK").ok().filter(|_| is_odd).as_deref() {
+        None => three_jobs(),
+        Some("stays away") => return,
+        Some(backend) => Options::new().backend(backend).init().map(|_| String::new()),
+    };
+    println!("{}", outcome.expect("the job failed"));
+}
+
+fn check_ring(output: &str, size: u32, backend: &str) {
+    let backend = backend.split(':').next().unwrap();
+    for rank in 0..size {
+        let heard = [(rank + size - 1) % size; 3];
+        let line = format!("rank {rank} of {size} on {backend} heard {heard:?}");
+        assert!(output.contains(&line), "no {line:?} in:\n{output}");
+    }
+}
+
+/// Runs the ranks as `transport-run` does. Gives whether all went well, and each rank's output.
+fn spawn(ranks: u32, variables: &[(&str, &str)]) -> (bool, Vec<String>) {
+    let launch = Launch::new(env::current_exe().unwrap(), ranks).args(RANK_PROGRAM);
+    let launch = variables.iter().fold(launch, |launch, (name, value)| launch.env(name, value));
+    let report = launch.capture(true).keep_going(true).deadline(PATIENCE).run().unwrap();
+    assert_eq!(report.stop, None, "{report:?}");
+    (report.success(), report.ranks.into_iter().map(|rank| rank.stdout + &rank.stderr).collect())
+}
+
+/// Runs a command to its end. Gives whether it succeeded, and all its output.
+fn run<'a>(words: impl IntoIterator<Item = &'a str>, variables: &[(&str, &str)]) -> (bool, String) {
+    let output = Command::new("timeout")
+        .args(["--kill-after=5", &(3 * PATIENCE).as_secs().to_string()])
+        .args(words)
+        .envs(variables.iter().copied())
+        .output()
+        .unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(!matches!(output.status.code(), Some(124 | 127)), "it hung or is missing:\n{text}");
+    (output.status.success(), text)
+}

@@ -1,0 +1,75 @@
+//! Settings, discovery and outside back ends.
+
+use transport::{Backend, Capabilities, ErrorKind, Ops, Options, Reach, discover, error, register};
+
+use crate::{check_ring, pass_round, spawn};
+
+#[test]
+fn settings_are_read_as_typed() {
+    let (_, outputs) = spawn(
+        2,
+        &[
+            ("TRANSPORT_BACKEND", " OFI\r\n"),
+            ("TRANSPORT_PROVIDER", "Tcp "),
+            ("TRANSPORT_INTERFACE", " 127.0.0.1"),
+            ("TRANSPORT_FAILURE_TIMEOUT", "30 S"),
+        ],
+    );
+    check_ring(&outputs.concat(), 2, "ofi");
+}
+
+#[test]
+fn bad_settings_name_the_cause_and_the_choices() {
+    for (variables, cause) in [
+        (&[("TRANSPORT_BACKEND", "smh")][..], "TRANSPORT_BACKEND: there is no back end \"smh\""),
+        (&[("TRANSPORT_BACKEND", "ofi:tcp"), ("TRANSPORT_PROVIDER", "shm")], "keep one"),
+        (&[("TRANSPORT_INTERFACE", "ib99")], "lo (127.0.0.1)"),
+        (&[("TRANSPORT_FAILURE_TIMEOUT", "soon")], "TRANSPORT_FAILURE_TIMEOUT: \"soon\""),
+        #[cfg(not(feature = "mpi"))]
+        (&[("TRANSPORT_BACKEND", "mpi")], "--features mpi"),
+        #[cfg(feature = "mpi")]
+        (&[("TRANSPORT_BACKEND", "mpi")], "2 ranks in TRANSPORT_SIZE"),
+    ] {
+        let (succeeded, outputs) = spawn(2, variables);
+        assert!(!succeeded && outputs.iter().all(|said| said.contains(cause)), "{outputs:#?}");
+    }
+}
+
+#[test]
+fn context_0_has_the_capabilities_asked_for() {
+    let context = Options::new().alone().capabilities(Capabilities::RMA).init().unwrap();
+    assert_eq!(context.capabilities(), Capabilities::RMA.granted());
+}
+
+#[test]
+fn discovery_lists_all_or_what_has_the_reach() {
+    let fabrics = |wishes: &Options, name: &str| {
+        discover(wishes).into_iter().find(|found| found.backend == name).unwrap().fabrics
+    };
+    let (any, far) = (Options::new(), Options::new().reach(Reach::OtherHosts).interface("lo"));
+    assert_eq!(fabrics(&any, "shm").unwrap()[0].wire, "shared memory");
+    assert_eq!(fabrics(&any, "mpi").is_ok(), cfg!(feature = "mpi"));
+    assert!(fabrics(&any, "ofi").unwrap().iter().any(|fabric| !fabric.other_hosts));
+    assert!(fabrics(&far, "ofi").unwrap().iter().all(|fabric| fabric.other_hosts));
+    assert!(fabrics(&far, "shm").unwrap_err().to_string().contains("host"));
+    assert!(far.backend("shm").init().unwrap_err().to_string().contains("host"));
+
+    assert_eq!(discover(&any.clone().backend("UCX")).len(), 1);
+    assert_eq!(fabrics(&any.backend("pigeon"), "pigeon").unwrap_err().kind(), ErrorKind::Invalid);
+}
+
+#[test]
+fn a_registered_back_end_opens_by_name() {
+    let outside = Backend {
+        name: "outside",
+        open: transport_shm::open,
+        discover: |_| Err(error!(Unavailable, "ask its makers")),
+    };
+    register(outside).unwrap();
+    let options = Options::new().backend("Outside");
+    assert_eq!(discover(&options)[0].fabrics.as_ref().unwrap_err().to_string(), "ask its makers");
+    assert_eq!(pass_round(&mut options.init().unwrap()).unwrap(), 0);
+    for name in ["shm", "a:b", ""] {
+        assert_eq!(register(Backend { name, ..outside }).unwrap_err().kind(), ErrorKind::Invalid);
+    }
+}
