@@ -5,6 +5,7 @@
 mod atomic;
 mod blocking;
 mod capabilities;
+pub mod collective;
 mod completion;
 mod context;
 pub mod driver;

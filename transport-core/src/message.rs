@@ -31,7 +31,6 @@ pub struct Dispatch {
 impl Dispatch {
     #[allow(dead_code)]
     pub(crate) const TAGGED: Self = Dispatch { lane: Lane::Tagged, id: 0 };
-    #[allow(dead_code)]
     pub(crate) const COLLECTIVE: Self = Dispatch { lane: Lane::Collective, id: 0 };
 
     /// An application's dispatch id. All are free to use: the library's own lie elsewhere.

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use crate::{Capabilities, Ops, Poster, Result};
+use crate::{Capabilities, Endpoint, Ops, Poster, Result};
 
 /// One context: it starts operations ([`Ops`]), and makes them progress.
 ///
@@ -27,6 +27,10 @@ pub trait Transport: Ops + Send + Sized + 'static {
 
     /// Sleeps after `prepare_sleep` until something may have happened, or `timeout` passes.
     fn sleep(&mut self, timeout: Option<Duration>);
+
+    /// Offers the fabric what waits for a packet, and says whether it has taken all that was sent
+    /// to the peers that `to` picks. If not, those peers get it only once this context advances.
+    fn push_sends(&mut self, to: impl FnMut(Endpoint) -> bool) -> bool;
 
     /// How long a wait should poll before it sleeps, given what the context has been doing.
     fn patience(&mut self) -> Duration;

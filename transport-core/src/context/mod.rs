@@ -127,6 +127,11 @@ impl Transport for Context {
         self.engine().sleep(timeout);
     }
 
+    #[inline]
+    fn push_sends(&mut self, to: impl FnMut(Endpoint) -> bool) -> bool {
+        self.engine().push_sends(to)
+    }
+
     fn patience(&mut self) -> Duration {
         self.engine().patience()
     }

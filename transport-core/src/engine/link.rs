@@ -215,12 +215,26 @@ impl Engine {
         retry: impl FnOnce(&mut Engine) -> Start + Send + 'static,
     ) -> Start {
         self.links[link].waiting.push_back((Box::new(retry), notify));
+        self.deferred += 1;
         Ok(Started::Pending)
+    }
+
+    #[inline]
+    pub(crate) fn push_sends(&mut self, mut to: impl FnMut(Endpoint) -> bool) -> bool {
+        self.commit_all();
+        let mut is_stuck = |link: &Link| {
+            (link.out.backlog_len() > 0 || !link.waiting.is_empty()) && to(link.endpoint)
+        };
+        match self.deferred {
+            0 => !self.attended.iter().any(|&link| is_stuck(&self.links[link])),
+            _ => !self.links.all.iter().any(|(_, link)| is_stuck(link)),
+        }
     }
 
     pub(super) fn replay(&mut self, link: LinkId) {
         let was = std::mem::replace(&mut self.replaying, true);
         for (retry, notify) in std::mem::take(&mut self.links[link].waiting) {
+            self.deferred -= 1;
             match retry(self) {
                 Ok(Started::Pending) => {}
                 Ok(Started::Done(done)) => self.tell(link, notify, Ok(done)),

@@ -51,6 +51,8 @@ pub(crate) struct Engine {
     background: bool,
     /// Whether operations that waited for a link are being started, and must not be busy.
     replaying: bool,
+    /// How many operations wait for their links.
+    deferred: usize,
     /// Counts the user's calls of `advance`.
     pub(crate) advances: u64,
     links: Links,
@@ -103,6 +105,7 @@ impl Engine {
             worked: false,
             background: false,
             replaying: false,
+            deferred: 0,
             advances: 0,
             links: Links::default(),
             attended: Vec::new(),

@@ -1,0 +1,118 @@
+//! A running collective's buffers, and the spare ones.
+
+use std::slice;
+
+use crate::collective::schedule::{Area, Slice};
+use crate::{Buffer, Ops, Result};
+
+const POOLED_BUFFERS: usize = 8;
+/// Longer buffers go back to the heap: their transfer dwarfs their allocation.
+const POOLED_LEN: usize = 16 << 20;
+
+/// The input, the output and scratch space.
+///
+/// Parts of them are lent to transfers while others are used here, so no reference ever covers a
+/// whole buffer. That no part is written while something else uses it is the schedule's rule.
+#[derive(Default)]
+pub(super) struct Memory([Buffer; 3]);
+
+impl Memory {
+    #[inline]
+    pub(super) fn new(input: Buffer, output: Buffer, scratch: Buffer) -> Self {
+        Memory([input, output, scratch])
+    }
+
+    #[inline]
+    pub(super) fn into_buffers(self) -> [Buffer; 3] {
+        self.0
+    }
+
+    #[inline]
+    fn address(&self, slice: Slice) -> *mut u8 {
+        let buffer = &self.0[slice.area as usize];
+        assert!(slice.range().end <= buffer.len(), "a schedule stays within its extents");
+        buffer.as_raw().wrapping_add(slice.offset)
+    }
+
+    #[inline]
+    pub(super) fn read(&self, slice: Slice) -> &[u8] {
+        // SAFETY: the bytes lie in a buffer held here, and the schedule lets no transfer write them.
+        unsafe { slice::from_raw_parts(self.address(slice), slice.len) }
+    }
+
+    #[inline]
+    pub(super) fn write(&mut self, slice: Slice) -> &mut [u8] {
+        self.write_and_read(slice, Slice { offset: 0, len: 0, ..slice }).0
+    }
+
+    #[inline]
+    pub(super) fn write_and_read(&mut self, into: Slice, from: Slice) -> (&mut [u8], &[u8]) {
+        assert!(into.area != Area::Input && !into.overlaps(from), "a schedule writes what it may");
+        // SAFETY: the bytes lie in a buffer that is ours alone and apart from those read, and the
+        // schedule lets no transfer use them.
+        (unsafe { slice::from_raw_parts_mut(self.address(into), into.len) }, self.read(from))
+    }
+
+    /// Some bytes for a transfer that is over before the schedule uses them in any other way.
+    pub(super) fn lend(&mut self, slice: Slice) -> Buffer {
+        // SAFETY: by the schedule's rule, and because the input is only ever lent to sends.
+        unsafe { self.0[slice.area as usize].alias(slice.range()) }
+    }
+
+    /// Whether the caller may free some of this memory once the collective has completed.
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.0.iter().any(|buffer| buffer.is_raw() && !buffer.is_empty())
+    }
+
+    /// The output of a collective that has failed: a copy, if a transfer may still use it.
+    pub(super) fn salvage(self, lent: bool) -> Buffer {
+        let [_, output, _] = self.0;
+        if !lent || output.is_raw() {
+            return output;
+        }
+        let mut copy = vec![0; output.len()];
+        // SAFETY: both hold that many bytes. Those that a peer is still writing may have any value.
+        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(output.as_raw(), copy.len()) };
+        copy.into()
+    }
+}
+
+/// Library buffers that are kept for reuse, shortest first.
+#[derive(Default)]
+pub(super) struct Pool(Vec<Buffer>);
+
+impl Pool {
+    /// A buffer of at least `len` bytes.
+    #[inline]
+    pub(super) fn take(&mut self, ops: &dyn Ops, len: usize) -> Result<Buffer> {
+        if len == 0 {
+            return Ok(Buffer::default());
+        }
+        match self.0.iter().position(|buffer| buffer.len() >= len) {
+            Some(at) => Ok(self.0.remove(at)),
+            None if len > POOLED_LEN => ops.job().scratch(len),
+            None => ops.job().scratch(len.next_power_of_two()),
+        }
+    }
+
+    /// A buffer that starts with `bytes`.
+    #[inline]
+    pub(super) fn copy_of(&mut self, ops: &dyn Ops, bytes: &[u8]) -> Result<Buffer> {
+        let mut buffer = self.take(ops, bytes.len())?;
+        buffer[..bytes.len()].copy_from_slice(bytes);
+        Ok(buffer)
+    }
+
+    #[inline]
+    pub(super) fn give(&mut self, buffer: Buffer) {
+        if buffer.is_empty() || buffer.len() > POOLED_LEN {
+            return;
+        }
+        if self.0.len() == POOLED_BUFFERS {
+            // Either end may be stale, and a long buffer can stand in for a short one.
+            self.0.remove(0);
+        }
+        let at = self.0.partition_point(|kept| kept.len() <= buffer.len());
+        self.0.insert(at, buffer);
+    }
+}

@@ -1,0 +1,296 @@
+//! Each algorithm as a list of steps for one member, made without a network.
+//!
+//! The steps between two waits form a round. A round's sends and receives may happen at any time
+//! until its wait, and its local steps happen at once, in order. Every schedule keeps to three
+//! rules, which the tests check:
+//!
+//! - Nothing in a round writes bytes after they were given to a send, or touches bytes after they
+//!   were given to a receive. The engine's aliasing of buffers depends on this.
+//! - It finishes even if no send completes before its receive has started.
+//! - If members disagree on a length, and so perhaps on the algorithm, some message still passes
+//!   between two that disagree. That is why empty messages are sent too.
+//!
+//! Between two members, the `n`th send of a collective meets the `n`th receive.
+
+mod exchange;
+mod reduce;
+mod rooted;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+
+use super::{Collective, Parts};
+
+/// From this many bytes on, saving bandwidth matters more than saving rounds.
+const LONG: usize = 16 << 10;
+/// Up to this many members, one of them may talk to all the others where that saves waiting.
+const FEW: u32 = 32;
+
+/// A member's place in its team, and what all members know about the machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Seat {
+    pub(super) rank: u32,
+    pub(super) size: u32,
+    /// Whether all members can read each other's library buffers.
+    pub(super) mapped: bool,
+    /// Whether members take turns on the cores, so that each wait costs a context switch.
+    pub(super) crowded: bool,
+}
+
+/// Where a member's own data lies. It never changes which messages are sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Source {
+    pub(super) in_place: bool,
+    /// Whether it is outside the library's heap, where no peer can read it.
+    pub(super) private: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Area {
+    Input,
+    Output,
+    Scratch,
+}
+
+/// Some bytes of one of a collective's buffers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Slice {
+    pub(super) area: Area,
+    pub(super) offset: usize,
+    pub(super) len: usize,
+}
+
+impl Slice {
+    const EMPTY: Self = Slice::output(0);
+
+    const fn output(len: usize) -> Self {
+        Slice { area: Area::Output, offset: 0, len }
+    }
+
+    fn part(self, range: Range<usize>) -> Self {
+        // An empty part may have any offset, even one past the buffer.
+        let offset = if range.is_empty() { 0 } else { self.offset + range.start };
+        Slice { area: self.area, offset, len: range.len() }
+    }
+
+    /// The `index`th of consecutive parts of `len` bytes.
+    fn nth(self, index: u32, len: usize) -> Self {
+        self.part(index as usize * len..(index as usize + 1) * len)
+    }
+
+    #[inline]
+    pub(super) fn range(self) -> Range<usize> {
+        self.offset..self.offset + self.len
+    }
+
+    #[inline]
+    pub(super) fn overlaps(self, other: Slice) -> bool {
+        let (ours, theirs) = (self.range(), other.range());
+        self.area == other.area && ours.start.max(theirs.start) < ours.end.min(theirs.end)
+    }
+}
+
+/// To combine is to make `into` the reduction of `into`, on the left, and the other operand.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Send { peer: u32, from: Slice },
+    Receive { peer: u32, into: Slice, combine: bool },
+    Local { from: Slice, into: Slice, combine: bool },
+    Wait,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Schedule {
+    pub(super) steps: Vec<Step>,
+    extents: [usize; 3],
+    /// Whether any step writes to the output.
+    pub(super) writes_output: bool,
+}
+
+impl Schedule {
+    /// The collective must have been checked.
+    pub(super) fn new(collective: &Collective<'_>, seat: Seat, source: Source) -> Self {
+        let mut b = Builder { seat, source, schedule: Schedule::default(), in_round: false };
+        match *collective {
+            Collective::Barrier => b.barrier(),
+            Collective::Broadcast { root, len } => b.broadcast(root, len),
+            Collective::Gather { root, len } => b.gather(root, len),
+            Collective::Gatherv { root, len, parts } => b.gatherv(root, len, parts),
+            Collective::Scatter { root, len } => b.scatter(root, len),
+            Collective::Scatterv { root, len, parts } => b.scatterv(root, len, parts),
+            Collective::Allgather { len } => b.allgather(len),
+            Collective::Allgatherv { parts } => b.allgatherv(parts),
+            Collective::Alltoall { len } => b.alltoall(len),
+            Collective::Alltoallv { send, receive } => b.alltoallv(send, receive),
+            Collective::Reduce { root, len, reduction } => b.reduce(root, len, reduction),
+            Collective::Allreduce { len, reduction } => b.allreduce(len, reduction),
+            Collective::ReduceScatter { lens, reduction } => b.reduce_scatter(lens, reduction),
+            Collective::Scan { len, reduction } => b.scan(len, reduction, true),
+            Collective::ExclusiveScan { len, reduction } => b.scan(len, reduction, false),
+        }
+        b.wait();
+        b.schedule
+    }
+
+    /// How long a buffer has to be.
+    #[inline]
+    pub(super) fn extent(&self, area: Area) -> usize {
+        self.extents[area as usize]
+    }
+
+    /// The members that it talks to, with repeats.
+    pub(super) fn peers(&self) -> impl Iterator<Item = u32> {
+        self.steps.iter().filter_map(|step| match *step {
+            Step::Send { peer, .. } | Step::Receive { peer, .. } => Some(peer),
+            _ => None,
+        })
+    }
+}
+
+/// Consecutive blocks, one for each member.
+enum Blocks {
+    /// `count` units of `unit` bytes, shared out as evenly as can be.
+    Even { unit: usize, count: usize, size: u32 },
+    /// Where each starts, and where the last ends.
+    Listed(Vec<usize>),
+}
+
+impl Blocks {
+    fn of(len: usize, size: u32) -> Self {
+        Blocks::Even { unit: len, count: size as usize, size }
+    }
+
+    fn dividing(len: usize, unit: usize, size: u32) -> Self {
+        Blocks::Even { unit, count: len / unit, size }
+    }
+
+    fn listed(lens: &[usize]) -> Self {
+        let ends = lens.iter().scan(0, |end, len| {
+            *end += len;
+            Some(*end)
+        });
+        Blocks::Listed([0].into_iter().chain(ends).collect())
+    }
+
+    fn start(&self, block: u32) -> usize {
+        match *self {
+            Blocks::Even { unit, count, size } => {
+                unit * (count as u128 * u128::from(block) / u128::from(size)) as usize
+            }
+            Blocks::Listed(ref starts) => starts[block as usize],
+        }
+    }
+
+    fn bytes(&self, blocks: Range<u32>) -> Range<usize> {
+        self.start(blocks.start)..self.start(blocks.end)
+    }
+
+    fn one(&self, block: u32) -> Range<usize> {
+        self.bytes(block..block + 1)
+    }
+}
+
+/// Finds each member's part in a buffer that starts at `base`.
+fn locate(base: Slice, parts: Parts<'_>) -> impl Fn(u32) -> Slice {
+    let packed = Blocks::listed(parts.lens);
+    move |member| {
+        let at = parts.offsets.map_or_else(|| packed.start(member), |o| o[member as usize]);
+        base.part(at..at + parts.lens[member as usize])
+    }
+}
+
+struct Builder {
+    seat: Seat,
+    source: Source,
+    schedule: Schedule,
+    /// Whether a send or a receive has been added since the last wait.
+    in_round: bool,
+}
+
+impl Builder {
+    /// This member's own data.
+    fn input(&self, len: usize) -> Slice {
+        Slice {
+            area: if self.source.in_place { Area::Output } else { Area::Input },
+            offset: 0,
+            len,
+        }
+    }
+
+    fn scratch(&mut self, len: usize) -> Slice {
+        let offset = self.schedule.extent(Area::Scratch).next_multiple_of(64);
+        self.touch(Slice { area: Area::Scratch, offset, len }.part(0..len))
+    }
+
+    /// `data`, or a copy of it if several peers could read that but not the original.
+    fn shareable(&mut self, data: Slice) -> Slice {
+        let Seat { mapped, size, .. } = self.seat;
+        if !(mapped && self.source.private && size > 2 && data.len >= LONG) {
+            return data;
+        }
+        let copy = self.scratch(data.len);
+        self.copy(data, copy);
+        copy
+    }
+
+    fn ahead(&self, distance: u32) -> u32 {
+        ((u64::from(self.seat.rank) + u64::from(distance)) % u64::from(self.seat.size)) as u32
+    }
+
+    fn behind(&self, distance: u32) -> u32 {
+        self.ahead(self.seat.size - distance)
+    }
+
+    fn touch(&mut self, slice: Slice) -> Slice {
+        let extent = &mut self.schedule.extents[slice.area as usize];
+        *extent = slice.range().end.max(*extent);
+        slice
+    }
+
+    fn push(&mut self, step: Step) {
+        if let Step::Send { from, .. } | Step::Local { from, .. } = step {
+            self.touch(from);
+        }
+        if let Step::Receive { into, .. } | Step::Local { into, .. } = step {
+            self.schedule.writes_output |= self.touch(into).area == Area::Output;
+        }
+        self.in_round |= matches!(step, Step::Send { .. } | Step::Receive { .. });
+        self.schedule.steps.push(step);
+    }
+
+    fn send(&mut self, peer: u32, from: Slice) {
+        self.push(Step::Send { peer, from });
+    }
+
+    fn receive(&mut self, peer: u32, into: Slice) {
+        self.push(Step::Receive { peer, into, combine: false });
+    }
+
+    fn receive_and_combine(&mut self, peer: u32, into: Slice) {
+        self.push(Step::Receive { peer, into, combine: true });
+    }
+
+    fn copy(&mut self, from: Slice, into: Slice) {
+        if self.touch(from) != into && from.len > 0 {
+            self.push(Step::Local { from, into, combine: false });
+        }
+    }
+
+    fn combine(&mut self, from: Slice, into: Slice) {
+        if from.len > 0 {
+            self.push(Step::Local { from, into, combine: true });
+        }
+    }
+
+    fn wait(&mut self) {
+        if std::mem::take(&mut self.in_round) {
+            self.schedule.steps.push(Step::Wait);
+        }
+    }
+}
+
+/// 1, 2, 4 and so on, below `limit`.
+fn doublings(limit: u32) -> impl DoubleEndedIterator<Item = u32> + ExactSizeIterator {
+    (0..u32::BITS - limit.saturating_sub(1).leading_zeros()).map(|bit| 1 << bit)
+}
