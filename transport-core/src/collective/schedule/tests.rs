@@ -88,8 +88,11 @@ impl Case {
         let members = 0..if kind == ReduceScatter || VECTOR.contains(&kind) { size } else { 0 };
         let lens = &members.clone().map(|_| len).collect::<Vec<_>>();
         let backwards: Vec<_> = members.rev().map(|member| member as usize * (len + 8)).collect();
-        let parts =
-            if rank % 2 == 0 { Parts::placed(lens, &backwards) } else { Parts::packed(lens) };
+        let parts = if rank.is_multiple_of(2) {
+            Parts::placed(lens, &backwards)
+        } else {
+            Parts::packed(lens)
+        };
         let collective = match kind {
             Barrier => Collective::Barrier,
             Broadcast => Collective::Broadcast { root, len },
@@ -143,11 +146,14 @@ struct Cost {
     messages: usize,
 }
 
+/// Whether it is a send, its length, and the depth at which it was started.
+type Unmatched = (bool, usize, u32);
+
 #[derive(Default)]
 struct Simulation {
     members: Vec<Member>,
-    /// For each sender and receiver: whether it is the send that waits, its length and its depth.
-    waiting: FxHashMap<(u32, u32), VecDeque<(bool, usize, u32)>>,
+    /// By sender and receiver.
+    waiting: FxHashMap<(u32, u32), VecDeque<Unmatched>>,
     /// Whether a message was sent to a member that gave another length.
     crossed: bool,
 }
