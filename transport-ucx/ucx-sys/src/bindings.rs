@@ -708,6 +708,13 @@ pub struct Ucx {
         count: usize,
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t,
+    pub ucp_am_recv_data_nbx: unsafe extern "C" fn(
+        worker: ucp_worker_h,
+        data_desc: *mut ::core::ffi::c_void,
+        buffer: *mut ::core::ffi::c_void,
+        count: usize,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t,
     pub ucp_am_data_release:
         unsafe extern "C" fn(worker: ucp_worker_h, data: *mut ::core::ffi::c_void),
     pub ucp_tag_send_nbx: unsafe extern "C" fn(
@@ -856,6 +863,8 @@ impl Ucx {
         let ucp_worker_set_am_recv_handler =
             unsafe { __library.get(b"ucp_worker_set_am_recv_handler\0") }.map(|sym| *sym)?;
         let ucp_am_send_nbx = unsafe { __library.get(b"ucp_am_send_nbx\0") }.map(|sym| *sym)?;
+        let ucp_am_recv_data_nbx =
+            unsafe { __library.get(b"ucp_am_recv_data_nbx\0") }.map(|sym| *sym)?;
         let ucp_am_data_release =
             unsafe { __library.get(b"ucp_am_data_release\0") }.map(|sym| *sym)?;
         let ucp_tag_send_nbx = unsafe { __library.get(b"ucp_tag_send_nbx\0") }.map(|sym| *sym)?;
@@ -919,6 +928,7 @@ impl Ucx {
             ucp_rkey_destroy,
             ucp_worker_set_am_recv_handler,
             ucp_am_send_nbx,
+            ucp_am_recv_data_nbx,
             ucp_am_data_release,
             ucp_tag_send_nbx,
             ucp_tag_send_sync_nbx,
@@ -1104,6 +1114,16 @@ impl Ucx {
         param: *const ucp_request_param_t,
     ) -> ucs_status_ptr_t {
         unsafe { (self.ucp_am_send_nbx)(ep, id, header, header_length, buffer, count, param) }
+    }
+    pub unsafe fn ucp_am_recv_data_nbx(
+        &self,
+        worker: ucp_worker_h,
+        data_desc: *mut ::core::ffi::c_void,
+        buffer: *mut ::core::ffi::c_void,
+        count: usize,
+        param: *const ucp_request_param_t,
+    ) -> ucs_status_ptr_t {
+        unsafe { (self.ucp_am_recv_data_nbx)(worker, data_desc, buffer, count, param) }
     }
     pub unsafe fn ucp_am_data_release(&self, worker: ucp_worker_h, data: *mut ::core::ffi::c_void) {
         unsafe { (self.ucp_am_data_release)(worker, data) }
