@@ -16,6 +16,9 @@ pub(crate) const LIMITS: Limits = Limits {
     ..Limits::packets((16 << 10) + 64)
 };
 
+// A longer packet might fit neither before the end of an empty ring nor after it.
+const _: () = assert!(2 * LIMITS.max_packet < crate::shared::DATA_BYTES);
+
 /// Opens shared memory. It reaches only peers on this host, whatever `options` says of others.
 pub fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {
     check_provider(options)?;
