@@ -23,9 +23,14 @@ const NETWORK_PACKET: usize = 16 << 10;
 /// The bulk labels between two contexts, each of which takes a tag.
 const SLOTS: c_int = 64;
 
-/// Opens the back end on all the ranks that the launcher started. Every rank must call it.
+/// Opens the back end on all the ranks that the launcher started, each of which must call it, or
+/// for a job of one on this rank alone.
 pub fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {
-    MpiCommunicator::world(None)?.open(options)
+    let ranks = match options.placement.size() {
+        1 => MpiCommunicator::duplicate(&mpi::topology::SimpleCommunicator::self_comm()),
+        _ => MpiCommunicator::world(None),
+    };
+    ranks?.open(options)
 }
 
 /// Describes each provider, without starting MPI.

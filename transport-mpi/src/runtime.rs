@@ -9,6 +9,7 @@ use mpi::Threading;
 use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Win};
 use parking_lot::Mutex;
 use transport_core::{Result, error};
+use transport_launch::announced_size;
 
 use crate::gate::{self, Threads};
 use crate::library::{self, Family, call, count};
@@ -72,18 +73,9 @@ fn allowed_threads() -> Result<Threads> {
     gate::Gate::new(threads).enter().map(|_| threads)
 }
 
-/// The first of these variables that a launcher has set to a number.
-fn announced(names: &[&'static str]) -> Option<(&'static str, u32)> {
-    names.iter().find_map(|&name| Some((name, env::var(name).ok()?.parse().ok()?)))
-}
-
-fn announced_ranks() -> Option<(&'static str, u32)> {
-    announced(&["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"])
-}
-
 /// Refuses the jobs of one that MPI makes under a launcher that it does not understand.
 pub(crate) fn check_launcher(world_size: u32) -> Result<()> {
-    match announced_ranks() {
+    match announced_size() {
         Some((variable, ranks)) if ranks > 1 && world_size == 1 => Err(error!(
             Unavailable,
             "the launcher announced {ranks} ranks in {variable}, but {} sees only this one: start \
@@ -96,9 +88,10 @@ pub(crate) fn check_launcher(world_size: u32) -> Result<()> {
 }
 
 fn initialise(interface: Option<&str>) -> Result<()> {
-    let here = announced(&["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"]);
-    let one_host =
-        announced_ranks().is_none_or(|(_, ranks)| here.is_some_and(|(_, here)| here == ranks));
+    let one_host = announced_size().is_none_or(|(_, ranks)| {
+        let local_sizes = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "TRANSPORT_SIZE"];
+        local_sizes.into_iter().any(|name| env::var(name) == Ok(ranks.to_string()))
+    });
     let variables = Family::linked().interface_variables();
     let interface = interface
         .or(one_host.then_some("lo"))

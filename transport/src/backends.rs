@@ -15,13 +15,14 @@ pub struct Backend {
     pub discover: fn(&FabricOptions) -> Result<Vec<FabricInfo>>,
 }
 
-pub(crate) const DEFAULT: &str = "shm";
+pub(crate) const DEFAULT: &str = "auto";
 
 const BUILT_IN: &[Backend] = &[
     Backend { name: "shm", open: transport_shm::open, discover: transport_shm::discover },
     Backend { name: "ofi", open: transport_ofi::open, discover: transport_ofi::discover },
     Backend { name: "ucx", open: transport_ucx::open, discover: transport_ucx::discover },
     MPI,
+    Backend { name: "auto", open: crate::auto::open, discover: crate::auto::discover },
 ];
 
 #[cfg(feature = "mpi")]

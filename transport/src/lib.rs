@@ -11,6 +11,7 @@
 //! # Ok::<(), transport::Error>(())
 //! ```
 
+mod auto;
 mod backends;
 mod discovery;
 mod options;
