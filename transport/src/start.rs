@@ -2,7 +2,7 @@
 
 use transport_core::driver::{Fabric, FabricOptions};
 use transport_core::roster::Roster;
-use transport_core::{Context, Job, Result};
+use transport_core::{Context, Job, Result, error};
 use transport_launch::{Bootstrap, SocketRoster};
 
 use crate::Backend;
@@ -23,7 +23,15 @@ pub(crate) fn start(
     let context = roster.and_then(|roster| {
         let options =
             wishes.for_fabric(provider, roster.placement().clone(), roster.interface())?;
-        Job::new(open(backend, &options)?, Box::new(roster))?.context(wishes.capabilities)
+        let fabric = open(backend, &options)?;
+        if options.other_hosts && !fabric.info().other_hosts {
+            let name = backend.name;
+            return Err(error!(
+                Unsupported,
+                "{name} cannot reach other hosts: use auto, ofi or ucx"
+            ));
+        }
+        Job::new(fabric, Box::new(roster))?.context(wishes.capabilities)
     });
     bootstrap.agree(context)
 }

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::time::Duration;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use transport_core::{Result, error};
 
 pub use report::{RankReport, Report, Stop};
@@ -95,10 +96,21 @@ impl Launch {
         if self.ranks == 0 {
             return Err(error!(Invalid, "a job needs at least one rank"));
         }
+        make_room_for(self.ranks);
         let interrupts = self.catch_interrupts.then(interrupts::Interrupts::catch).transpose()?;
         let mut cpus = if self.pin { cpus_to_pin()? } else { Vec::new() }.into_iter().cycle();
         let ranks = (0..self.ranks).map(|number| rank::Rank::start(self, number, cpus.next()));
         supervisor::supervise(self, ranks.collect::<Result<_>>()?, interrupts.as_ref())
+    }
+}
+
+/// Raises the limit on descriptors where the usual 1,024 would not hold this many ranks.
+fn make_room_for(ranks: u32) {
+    let needed = 256 + rank::DESCRIPTORS * u64::from(ranks);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < needed) {
+        let current = Some(needed.min(maximum.unwrap_or(needed)));
+        let _ = setrlimit(Resource::Nofile, Rlimit { current, maximum });
     }
 }
 

@@ -20,6 +20,9 @@ use crate::bootstrap::local;
 /// `fcntl`'s choice of the signal that `O_ASYNC` sends. The `libc` crate lacks it.
 const F_SETSIG: c_int = 10;
 
+/// The most descriptors that a [`Rank`] holds.
+pub(super) const DESCRIPTORS: u64 = 5;
+
 pub(super) struct Rank {
     process: Process,
     /// Readable once the process has exited.

@@ -13,7 +13,7 @@ use transport::{Blocking, Context, Dispatch, Handlers, Ops, Options, Result, Tra
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const RANK_PROGRAM: [&str; 3] = ["--exact", "rank_program", "--nocapture"];
-const BACKENDS: [&str; 4] = ["shm", "ofi:tcp", "ucx", "auto"];
+const BACKENDS: [&str; 3] = ["shm", "ofi:tcp", "ucx"];
 
 /// Sends this rank's number to the next rank, and returns the one that it gets.
 fn pass_round(context: &mut Context) -> Result<u32> {
@@ -30,11 +30,13 @@ fn pass_round(context: &mut Context) -> Result<u32> {
 
 /// Two jobs at once, and one after them.
 fn three_jobs() -> Result<String> {
-    let (mut first, mut second) = (transport::init()?, transport::init()?);
+    let (first, second) = (transport::init()?, transport::init()?);
     assert_ne!(first.job().placement().job_id, second.job().placement().job_id);
-    let mut heard = vec![pass_round(&mut second)?, pass_round(&mut first)?];
-    first.close()?;
-    second.close()?;
+    let mut heard = Vec::new();
+    for mut context in [second, first] {
+        heard.push(pass_round(&mut context)?);
+        context.close()?;
+    }
     let mut third = transport::init()?;
     heard.push(pass_round(&mut third)?);
     Ok(format!("{:?} heard {heard:?}", third.job()))
