@@ -55,10 +55,16 @@ pub struct FabricInfo {
 /// `max_packet` and `max_transfer`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// The longest packet, at least [`MIN_PACKET`]. A message that fits in one is sent eagerly.
+    /// The longest packet, at least [`MIN_PACKET`]. A message that fits in one is sent in one,
+    /// unless it makes two of `min_piece`.
     pub max_packet: usize,
     /// The packet size at which a long stream of data moves fastest; at most `max_packet`.
     pub stream_packet: usize,
+    /// A payload of up to this many bytes that is not sent in one packet follows in several, without
+    /// waiting for its receiver. At most 512 KiB.
+    pub max_pushed: usize,
+    /// The shortest piece worth cutting such a payload into, so that its two copies overlap.
+    pub min_piece: usize,
     /// Whether a packet costs so much that small messages should wait to share one.
     pub coalesce: bool,
     /// Whether a committed packet is delivered even if this process exits at once.
@@ -81,6 +87,8 @@ impl Limits {
         Limits {
             max_packet,
             stream_packet: max_packet,
+            max_pushed: 64 << 10,
+            min_piece: max_packet,
             coalesce: true,
             durable: false,
             mapped: false,

@@ -74,7 +74,7 @@ pub struct Message<'a> {
 pub enum Body<'a> {
     /// The payload in place.
     Inline(&'a [u8]),
-    /// The payload waits at the sender until the token is [accepted](crate::Ops::accept).
+    /// The payload is not here yet, or not in one piece. It waits until the token is [accepted](crate::Ops::accept).
     Deferred(Token),
 }
 
@@ -104,7 +104,7 @@ impl Body<'_> {
     }
 }
 
-/// Stands for a payload that waits at its sender, and holds the message's credit.
+/// Stands for a payload that waits, and holds the message's credit.
 ///
 /// Accept it at once or later, on the context that received it. Dropping it discards the payload;
 /// the send still succeeds.

@@ -5,7 +5,7 @@
 pub enum Protocol {
     /// A message inside one packet.
     Eager,
-    /// A payload streamed in packets once the receiver named its buffer. Counted by the receiver.
+    /// A payload streamed in several packets. Counted by the receiver.
     Streamed,
     /// A payload moved by the fabric's own send and receive. Counted by the receiver.
     Bulk,

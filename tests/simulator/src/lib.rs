@@ -49,6 +49,8 @@ impl Character {
         let limits = Limits {
             max_packet,
             stream_packet: random.usize(MIN_PACKET..=max_packet),
+            max_pushed: [0, 16 << 10, 512 << 10][random.usize(0..3)],
+            min_piece: random.usize(MIN_PACKET..=max_packet),
             coalesce: random.bool(),
             durable: false,
             mapped: random.u8(0..3) == 0,

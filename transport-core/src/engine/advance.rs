@@ -140,6 +140,7 @@ impl Engine {
             Kind::Clear => Self::on_clear,
             Kind::Share => Self::on_share,
             Kind::Data => Self::on_data,
+            Kind::Pushed => Self::on_pushed,
             Kind::Ack => Self::on_ack,
             Kind::Credit => Self::on_credit,
             Kind::Sync => Self::on_sync,

@@ -5,19 +5,25 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Engine;
-use super::link::LinkId;
+use super::link::{Link, LinkId};
+use super::pushed::Inflow;
 use super::wire::{Kind, OVERHEAD, Verdict, flag};
 use crate::Layout;
-use crate::driver::{Label, Limits, Transfer};
+use crate::driver::{Label, Limits, MIN_PACKET, Transfer};
 use crate::layout::Place;
 use crate::region::{Exposed, Extent, Use};
 
 /// One long stream must not keep `advance` from its other work.
 pub(super) const PACKETS_PER_TURN: usize = 64;
 
+/// A stream is cut into this many pieces, within the limits of the link.
+const PIECES: usize = 8;
+
 pub(super) enum StreamSource {
     /// The payload of our operation.
     Payload(u64),
+    /// The same, sent without being asked for.
+    Pushed(u64),
     /// A get from our region.
     Region { region: Arc<Exposed>, offset: usize, layout: Option<Layout>, start: usize },
 }
@@ -34,6 +40,22 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn new(source: StreamSource, len: usize, to: u64, atom: usize) -> Self {
         Stream { source, len, sent: 0, to, atom }
+    }
+
+    #[inline]
+    fn next_piece(&self, link: &Link) -> (Kind, usize) {
+        let (limits, left) = (&link.limits, self.len - self.sent);
+        // The receiver cannot start before the first piece, nor end before it has copied the last.
+        let overlapping = (self.len / PIECES).max(limits.min_piece).next_multiple_of(64);
+        let len = piece(limits, left.min(overlapping - overlapping % self.atom), self.atom);
+        if !matches!(self.source, StreamSource::Pushed(_)) {
+            return (Kind::Data, len);
+        }
+        // The first piece shares the offer's packet, where that is still open.
+        match link.out.room_left().saturating_sub(OVERHEAD) & !63 {
+            room if room >= MIN_PACKET / 2 => (Kind::Pushed, len.min(room)),
+            _ => (Kind::Pushed, len),
+        }
     }
 }
 
@@ -60,6 +82,7 @@ impl Bulk {
 #[derive(Default)]
 pub(super) struct Flows {
     streams: VecDeque<Stream>,
+    pub(super) inflows: VecDeque<Inflow>,
     /// By direction, each in order, since labels repeat.
     bulk: [VecDeque<Bulk>; 2],
     /// The peer's number for us in labels, learnt from its first answer.
@@ -142,10 +165,14 @@ impl Engine {
     /// Sends what there is room for, and says whether the stream is over.
     fn pump_stream(&mut self, link: LinkId, stream: &mut Stream) -> bool {
         for _ in 0..PACKETS_PER_TURN {
-            let len = piece(&self.links[link].limits, stream.len - stream.sent, stream.atom);
+            let (kind, len) = stream.next_piece(&self.links[link]);
             let from = match &stream.source {
-                StreamSource::Payload(id) if self.operations.get(*id).is_none() => return true,
-                StreamSource::Payload(_) => None,
+                StreamSource::Payload(id) | StreamSource::Pushed(id)
+                    if self.operations.get(*id).is_none() =>
+                {
+                    return true;
+                }
+                StreamSource::Payload(_) | StreamSource::Pushed(_) => None,
                 StreamSource::Region { region, offset, layout, start } => {
                     let (layout, start) = (layout.as_ref(), start.saturating_add(stream.sent));
                     match region
@@ -160,7 +187,7 @@ impl Engine {
                     }
                 }
             };
-            let Some(draft) = self.try_draft(link, Kind::Data.head(), [stream.to], len) else {
+            let Some(draft) = self.try_draft(link, kind.head(), [stream.to], len) else {
                 return false;
             };
             let into = Place::contiguous(draft.data);
@@ -168,7 +195,7 @@ impl Engine {
             unsafe {
                 match (&stream.source, from) {
                     (_, Some(from)) => crate::memory::copy(&mut self.copier, into, from, len),
-                    (StreamSource::Payload(id), None) => {
+                    (StreamSource::Payload(id) | StreamSource::Pushed(id), None) => {
                         if let Some(op) = self.operations.get(*id) {
                             op.local.read(&mut self.copier, stream.sent, into, len);
                         }
@@ -179,7 +206,7 @@ impl Engine {
             self.finish(draft);
             (stream.sent, self.worked) = (stream.sent + len, true);
             if stream.sent == stream.len {
-                if let StreamSource::Payload(id) = stream.source {
+                if let StreamSource::Payload(id) | StreamSource::Pushed(id) = stream.source {
                     self.step(id);
                 }
                 return true;

@@ -10,6 +10,7 @@ use slab::Slab;
 use super::credits::Credits;
 use super::flows::Flows;
 use super::outbox::Outgoing;
+use super::pushed::MAX_PUSHED;
 use super::wire::MAX_PACKET;
 use super::{Engine, rma};
 use crate::driver::{Limits, MIN_PACKET, Peer, Segment};
@@ -259,6 +260,8 @@ impl Engine {
         };
         limits.max_packet = limits.max_packet.min(MAX_PACKET) & !7;
         limits.stream_packet = limits.stream_packet.clamp(MIN_PACKET, limits.max_packet) & !7;
+        limits.max_pushed = limits.max_pushed.min(MAX_PUSHED);
+        limits.min_piece = limits.min_piece.clamp(MIN_PACKET, MAX_PACKET);
         limits.max_transfer = limits.max_transfer.max(1);
         tracing::debug!(from = %self.endpoint, to = %endpoint, ?limits, "link connected");
         let link = &mut self.links[id];

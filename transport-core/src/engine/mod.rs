@@ -16,6 +16,7 @@ mod link;
 mod mail;
 mod operation;
 mod outbox;
+mod pushed;
 mod receive;
 mod rendezvous;
 mod rma;

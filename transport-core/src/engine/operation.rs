@@ -264,10 +264,21 @@ impl Engine {
 
     pub(super) fn on_data(&mut self, link: LinkId, frame: &Frame<'_>) -> Option<()> {
         let [id] = frame.words()?;
+        self.receive_data(link, id, frame.data)
+    }
+
+    /// Has all that arrives for an operation gathered in `side`, if there is one, until its end.
+    pub(super) fn divert(&mut self, id: u64, side: Option<Buffer>) {
+        if let (Some(side), Some(op)) = (side, self.operations.get(id)) {
+            (op.side, op.staged_from) = (Some(side), Some(0));
+        }
+    }
+
+    pub(super) fn receive_data(&mut self, link: LinkId, id: u64, data: &[u8]) -> Option<()> {
         if self.operation_on(link, id).is_some() {
-            let from = Place::contiguous(frame.data.as_ptr().cast_mut());
-            // SAFETY: the frame's data has this length.
-            if unsafe { self.deposit(id, from, frame.data.len()) }? {
+            // SAFETY: the data has this length.
+            if unsafe { self.deposit(id, Place::contiguous(data.as_ptr().cast_mut()), data.len()) }?
+            {
                 self.step(id);
             }
         }

@@ -68,6 +68,11 @@ impl Outgoing {
     }
 
     #[inline]
+    pub(super) fn room_left(&self) -> usize {
+        self.capacity - self.used
+    }
+
+    #[inline]
     pub(super) fn backlog_len(&self) -> usize {
         self.backlog.len() - self.backlog_sent
     }

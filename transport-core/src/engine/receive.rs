@@ -33,6 +33,8 @@ pub(super) struct Claimed {
     /// The link may be gone by the time it is.
     pub(super) link_serial: u32,
     pub(super) offered: Option<Offered>,
+    /// As much of a pushed payload as has come.
+    pub(super) arrived: Vec<u8>,
 }
 
 struct Kept {
@@ -283,7 +285,13 @@ impl Engine {
         self.hold_credit(debt.link, debt.lane, debt.cost);
         let (origin, link_serial) = (self.links[debt.link].endpoint, self.links[debt.link].serial);
         Claim::new(
-            self.arrivals.claims.insert(Claimed { debt, origin, link_serial, offered }),
+            self.arrivals.claims.insert(Claimed {
+                debt,
+                origin,
+                link_serial,
+                offered,
+                arrived: Vec::new(),
+            }),
             &self.inbox,
         )
     }
@@ -299,8 +307,13 @@ impl Engine {
         }
         let closing = self.closing.is_some().then_some(Verdict::Closing);
         self.repay(debt, true, closing.unwrap_or(Verdict::Done));
-        if let Some(offered) = offered {
-            self.decline(debt.link, offered, closing.unwrap_or(Verdict::Declined));
+        let verdict = closing.unwrap_or(Verdict::Declined);
+        match offered {
+            Some(offered) if offered.is_pushed() => {
+                self.decline_pushed(debt.link, id, offered, verdict)
+            }
+            Some(offered) => self.decline(debt.link, offered, verdict),
+            None => {}
         }
     }
 

@@ -9,6 +9,7 @@ use super::flows::{Bulk, Direction, Stream, StreamSource};
 use super::link::{Admitted, LinkId};
 use super::operation::Role;
 use super::outbox::Haste;
+use super::pushed::{Inflow, MAX_PUSHED};
 use super::receive::{Claimed, Debt};
 use super::send::Envelope;
 use super::wire::{Frame, Head, Kind, Verdict, flag};
@@ -35,6 +36,17 @@ pub(super) struct Offered {
     len: usize,
     /// The payload's offset in the sender's heap, or the label slot under which it was sent.
     source: u64,
+}
+
+impl Offered {
+    pub(super) fn is_pushed(&self) -> bool {
+        self.head.has(flag::PUSHED)
+    }
+
+    /// The sender's operation, if it waits to hear that the payload has been received.
+    pub(super) fn to_acknowledge(self) -> Option<u64> {
+        self.head.has(flag::ACK).then_some(self.sender_op)
+    }
 }
 
 #[cold]
@@ -104,11 +116,16 @@ impl Engine {
     pub(super) fn on_offer(&mut self, link: LinkId, frame: &Frame<'_>) -> Option<()> {
         let (Frame { head, header, .. }, [sender_op, len, source]) = (*frame, frame.words()?);
         let (lane, len) = (head.lane()?, len as usize);
-        if len == 0 || (head.has(flag::EARLY) && (len > EARLY_UP_TO || source >= 32)) {
+        let pushed = if head.has(flag::PUSHED) { len } else { 0 };
+        let early = head.has(flag::EARLY);
+        if len == 0 || pushed > MAX_PUSHED || (early && (len > EARLY_UP_TO || source >= 32)) {
             return None;
         }
-        let debt = Debt { link, lane, cost: cost(header.len()), ack: None };
+        let debt = Debt { link, lane, cost: cost(header.len() + pushed), ack: None };
         let claim = self.claim(debt, Some(Offered { head, sender_op, len, source }));
+        if pushed > 0 {
+            self.links[link].flows.inflows.push_back(Inflow::new(claim.id(), len));
+        }
         let envelope = Envelope { dispatch: Dispatch { lane, id: head.small }, header };
         self.deliver_token(self.links[link].endpoint, envelope, Token { claim, len });
         Some(())
@@ -134,20 +151,32 @@ impl Engine {
     }
 
     fn accept_token(&mut self, token: Token, sink: Span, notify: Notify) -> Start {
+        let id = token.claim.id();
         let claimed =
             token.claim.redeem(&self.inbox).and_then(|id| self.arrivals.claims.remove(id));
-        let Some(Claimed { debt, origin, link_serial, offered: Some(offered) }) = claimed else {
+        let Some(claimed @ Claimed { debt, origin, offered: Some(offered), .. }) = claimed else {
             return Err(sink.refuse(error!(Invalid, "the token belongs to another context")));
         };
-        if !self.links.is_same(debt.link, link_serial) {
-            let kind = ErrorKind::PeerFailed { rank: origin.rank() };
-            return Err(sink.refuse(Error::new(
-                kind,
-                format_args!("{origin} went before its payload was taken"),
-            )));
+        let link = Some(debt.link).filter(|&link| self.links.is_same(link, claimed.link_serial));
+        if link.is_some() {
+            self.repay(debt, true, Verdict::Done);
         }
-        self.repay(debt, true, Verdict::Done);
-        self.take_payload(debt.link, offered, sink, Verdict::Done, notify)
+        match link {
+            _ if claimed.arrived.len() == offered.len => {
+                self.accept_stored(link, offered, &claimed.arrived, sink)
+            }
+            Some(_) if offered.is_pushed() => {
+                self.accept_inflow(id, &claimed, offered, sink, notify)
+            }
+            Some(link) => self.take_payload(link, offered, sink, Verdict::Done, notify),
+            None => {
+                let kind = ErrorKind::PeerFailed { rank: origin.rank() };
+                Err(sink.refuse(Error::new(
+                    kind,
+                    format_args!("{origin} went before its payload was taken"),
+                )))
+            }
+        }
     }
 
     pub(super) fn decline(&mut self, link: LinkId, offered: Offered, verdict: Verdict) {
@@ -193,16 +222,14 @@ impl Engine {
                 return Err(sink.refuse(error));
             }
         };
-        let ack = head.has(flag::ACK).then_some((sender_op, verdict));
+        let ack = offered.to_acknowledge().map(|sender_op| (sender_op, verdict));
         let id = self.begin(link, Role::Receive { ack }, sink, notify);
         self.note_protocol(if bulk { Protocol::Bulk } else { Protocol::Streamed }, len);
         if !bulk {
             self.control(link, Kind::Clear.with(0, atom as u16), [sender_op, id, 0]);
             return Ok(Started::Pending);
         }
-        if let (Some(op), Some(side)) = (self.operations.get(id), side) {
-            (op.side, op.staged_from) = (Some(side), Some(0));
-        }
+        self.divert(id, side);
         let peer = &mut self.links[link];
         let (slot, clears) = if head.has(flag::EARLY) {
             (source as u8, None)

@@ -8,6 +8,7 @@ use super::link::{Admitted, LinkId};
 use super::operation::Role;
 use super::outbox::Haste;
 use super::wire::{Head, Kind, PACKET_HEAD, flag, frame_len};
+use crate::driver::Limits;
 use crate::layout::Place;
 use crate::memory::Span;
 use crate::{
@@ -136,15 +137,18 @@ impl Engine {
             Err(error) => return Err(payload.refuse(error)),
         };
         self.stats.messages_sent += 1;
-        let max_packet = self.links[link].limits.max_packet;
-        let fits = payload.len < max_packet
+        let Limits { max_packet, max_pushed, min_piece, .. } = self.links[link].limits;
+        let fits = payload.len < max_packet.min(2 * min_piece)
             && PACKET_HEAD + frame_len(1, header.len(), payload.len) <= max_packet;
         let heap_offset = self.worth_showing(link, &payload);
-        if !fits || heap_offset.is_some() {
+        if heap_offset.is_some() || (!fits && payload.len > max_pushed) {
             return self.offer_payload(link, envelope, payload, heap_offset, level, notify);
         }
 
         self.links[link].credits.spend(dispatch.lane, cost(header.len() + payload.len));
+        if !fits {
+            return self.push_payload(link, envelope, payload, level, notify);
+        }
         self.stats.count(Protocol::Eager);
         let head = envelope.head(Kind::Message, 0);
         let op = (level == Level::Remote)

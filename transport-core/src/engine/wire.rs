@@ -28,6 +28,8 @@ pub(super) enum Kind {
     Share,
     /// `[op]`: the next bytes of a payload, a get or a fetch.
     Data,
+    /// `[0]`: the next bytes of the oldest payload that is being pushed.
+    Pushed,
     /// `[op]`, where 0 is an operation that is already over. Small: a [`Verdict`].
     Ack,
     /// `[bytes]`
@@ -55,11 +57,11 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Kind; 17] = {
+    const ALL: [Kind; 18] = {
         use Kind::*;
         [
-            Message, Offer, Clear, Share, Data, Ack, Credit, Sync, Put, Get, Atomic, Layout,
-            Attach, Key, Hold, Revoke, Release,
+            Message, Offer, Clear, Share, Data, Pushed, Ack, Credit, Sync, Put, Get, Atomic,
+            Layout, Attach, Key, Hold, Revoke, Release,
         ]
     };
 }
@@ -76,6 +78,8 @@ pub(super) mod flag {
     pub const EARLY: u8 = 1 << 4;
     /// Offer: it lies in the sender's heap.
     pub const MAPPED: u8 = 1 << 5;
+    /// Offer: the payload follows unasked.
+    pub const PUSHED: u8 = 1 << 6;
     /// Sync: its sender is closing, so the answer needs no acknowledgement in turn.
     pub const CLOSING: u8 = 1 << 2;
     /// Put: a later piece reports any failure.

@@ -135,6 +135,10 @@ impl Claim {
         Claim { id, inbox: Some(inbox.clone()) }
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
     /// A claim on nothing.
     pub(crate) fn none() -> Self {
         Claim { id: 0, inbox: None }
