@@ -246,6 +246,7 @@ impl Wishes {
         Ok(RosterOptions {
             interface: self.interface(),
             other_hosts: self.reach == Some(Reach::OtherHosts),
+            guests: self.guests,
             failure_timeout: failure_timeout.unwrap_or(RosterOptions::default().failure_timeout),
         })
     }

@@ -35,6 +35,8 @@ pub struct RosterOptions {
     pub interface: Option<String>,
     /// Whether other hosts are to be reached even if all members share this one.
     pub other_hosts: bool,
+    /// Whether `listen` and `connect` work. The back end must have been opened to suit.
+    pub guests: bool,
     /// How long another host may stay silent before its processes count as lost.
     pub failure_timeout: Duration,
 }
@@ -44,6 +46,7 @@ impl Default for RosterOptions {
         RosterOptions {
             interface: None,
             other_hosts: false,
+            guests: true,
             failure_timeout: Duration::from_secs(10),
         }
     }
@@ -54,6 +57,7 @@ pub struct SocketRoster {
     directory: Arc<Directory>,
     watcher: Arc<Watcher>,
     thread: Option<JoinHandle<()>>,
+    guests: bool,
 }
 
 impl SocketRoster {
@@ -68,12 +72,19 @@ impl SocketRoster {
         let directory = Arc::new(directory);
         let (watcher, thread) = Watcher::start(directory.clone(), doors, failure_timeout)
             .map_err(cannot("start the thread that watches peers"))?;
-        Ok(SocketRoster { directory, watcher, thread: Some(thread) })
+        Ok(SocketRoster { directory, watcher, thread: Some(thread), guests: options.guests })
     }
 
     /// The interface that was chosen, for the back end to use too.
     pub fn interface(&self) -> &Interface {
         &self.directory.interface
+    }
+
+    fn key_for_guests(&self, secret: &str) -> Result<Key> {
+        if !self.guests {
+            return Err(error!(Invalid, "to listen or connect, start with Options::guests(true)"));
+        }
+        Key::of_guests(secret)
     }
 
     fn visit(&self, address: SocketAddr, key: Key, deadline: Instant) -> io::Result<Process> {
@@ -105,7 +116,7 @@ impl Roster for SocketRoster {
     }
 
     fn listen(&self, address: &str, secret: &str) -> Result<String> {
-        let (key, action) = (Key::of_guests(secret)?, format!("listen at {}", address.trim()));
+        let (key, action) = (self.key_for_guests(secret)?, format!("listen at {}", address.trim()));
         let (door, mut bound) =
             socket::listen(&socket::resolve(address)?).map_err(cannot(&action))?;
         self.watcher.with(|board| board.add_door(door, Some(key))).map_err(cannot(&action))?;
@@ -118,7 +129,7 @@ impl Roster for SocketRoster {
     fn connect(&self, address: &str, secret: &str, timeout: Duration) -> Result<Process> {
         use io::ErrorKind::{ConnectionRefused, PermissionDenied, TimedOut, UnexpectedEof};
 
-        let (key, candidates) = (Key::of_guests(secret)?, socket::resolve(address)?);
+        let (key, candidates) = (self.key_for_guests(secret)?, socket::resolve(address)?);
         if self.watcher.listener.get().is_none() {
             return Err(error!(Invalid, "a roster needs a listener before it connects"));
         }

@@ -109,3 +109,28 @@ fn one_ranks_failure_to_start_is_everyones() {
         assert!(!succeeded && [0, 2].iter().all(|&r| outputs[r].contains(cause)), "{outputs:#?}");
     }
 }
+
+#[cfg(feature = "mpi")]
+#[test]
+fn an_applications_communicator() {
+    use transport::mpi::topology::{Color, Communicator};
+
+    if env::var_os("IN_TEST_MPI").is_none() {
+        let mut launcher = transport_mpi::launcher(3).unwrap();
+        launcher.arg(env::current_exe().unwrap()).arg("an_applications_communicator");
+        let output = launcher.env("IN_TEST_MPI", "1").output().unwrap();
+        let passes = String::from_utf8_lossy(&output.stdout).matches("1 passed").count();
+        return assert!(output.status.success() && passes == 3, "{output:?}");
+    }
+    let universe = transport::mpi::initialize().unwrap();
+    let world = universe.world();
+    let part = world.split_by_color(Color::with_value(world.rank() % 2)).unwrap();
+    for backend in BACKENDS.into_iter().chain(["mpi"]) {
+        let options = Options::new().backend(backend);
+        for (options, ranks) in [(options.clone(), &world), (options.communicator(&part), &part)] {
+            let (mut context, size) = (options.init().unwrap(), ranks.size() as u32);
+            assert_eq!((context.rank(), context.size()), (ranks.rank() as u32, size));
+            assert_eq!(pass_round(&mut context).unwrap(), (context.rank() + size - 1) % size);
+        }
+    }
+}

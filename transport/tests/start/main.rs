@@ -13,7 +13,7 @@ use transport::{Blocking, Context, Dispatch, Handlers, Ops, Options, Result, Tra
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const RANK_PROGRAM: [&str; 3] = ["--exact", "rank_program", "--nocapture"];
-const BACKENDS: [&str; 3] = ["shm", "ofi:tcp", "ucx"];
+const BACKENDS: [&str; 4] = ["shm", "ofi:tcp", "ucx", "auto"];
 
 /// Sends this rank's number to the next rank, and returns the one that it gets.
 fn pass_round(context: &mut Context) -> Result<u32> {

@@ -42,6 +42,13 @@ fn context_0_has_the_capabilities_asked_for() {
 }
 
 #[test]
+fn listening_needs_a_back_end_that_expects_guests() {
+    let listen = |guests| Options::new().guests(guests).init().unwrap().job().listen("0", "secret");
+    assert!(listen(false).unwrap_err().to_string().contains("guests(true)"));
+    assert!(listen(true).unwrap().starts_with("127.0.0.1:"));
+}
+
+#[test]
 fn discovery_lists_all_or_what_has_the_reach() {
     let fabrics = |wishes: &Options, name: &str| {
         discover(wishes).into_iter().find(|found| found.backend == name).unwrap().fabrics
