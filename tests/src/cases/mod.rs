@@ -1,0 +1,39 @@
+//! The cases, a module for each part of the contract. Add a module's two lines here.
+
+mod atomics;
+mod capabilities;
+mod closing;
+mod contexts;
+mod faults;
+mod flow;
+mod guests;
+mod load;
+mod messages;
+mod regions;
+mod rma;
+mod sleeping;
+mod soundness;
+
+use transport::Transport;
+
+use crate::Case;
+
+/// Every case of the conformance suite.
+pub fn cases<T: Transport>() -> Vec<Case<T>> {
+    let modules = [
+        messages::cases(),
+        flow::cases(),
+        rma::cases(),
+        regions::cases(),
+        atomics::cases(),
+        capabilities::cases(),
+        contexts::cases(),
+        sleeping::cases(),
+        closing::cases(),
+        guests::cases(),
+        faults::cases(),
+        load::cases(),
+        soundness::cases(),
+    ];
+    modules.into_iter().flatten().collect()
+}

@@ -1,0 +1,102 @@
+//! What cases are written with. A module of cases starts with `use crate::kit::*`.
+
+mod allocations;
+mod data;
+mod mailbox;
+mod usage;
+
+use std::fmt::Debug;
+pub use std::time::{Duration, Instant};
+
+pub use allocations::allocations;
+pub use data::{Memory, assert_bytes, layouts, pattern, scatter, sizes};
+pub use mailbox::{Arrival, Mailbox, Recorder};
+pub use transport::*;
+pub use usage::{cpu_time, descriptors, resident_bytes};
+
+pub use crate::{Case, Checked, Needs, World, case, long_tests};
+
+/// A dispatch id.
+pub const DATA: Dispatch = Dispatch::new(1);
+/// Another dispatch id.
+pub const OTHER: Dispatch = Dispatch::new(u16::MAX);
+/// Longer than any back end sends in one packet.
+pub const LARGE: usize = (1 << 20) + 3;
+
+/// Asserts that `result` is an error of this kind, and returns the error.
+#[track_caller]
+pub fn assert_fails<R: Debug>(result: Result<R, impl Into<Error>>, kind: ErrorKind) -> Error {
+    let error = result.map_err(Into::into).expect_err(&format!("expected {kind:?}"));
+    assert_eq!(error.kind(), kind, "{error}");
+    error
+}
+
+/// Advances for a moment, in which something that must not happen would.
+pub fn linger(t: &mut impl Transport) {
+    let began = Instant::now();
+    while let Some(left) = Duration::from_millis(10).checked_sub(began.elapsed()) {
+        t.wait(Some(left));
+    }
+}
+
+/// Waits until a counter has counted `total` operations, and reads it.
+pub fn counted(t: &mut impl Transport, counter: Counter, total: u64) -> Result<Count> {
+    t.wait_for(|t| Some(t.count(counter)).filter(|count| count.successes + count.errors >= total))
+}
+
+/// Waits until a counter has counted `total` operations, and asserts that all have succeeded.
+#[track_caller]
+pub fn succeeded(t: &mut impl Transport, counter: Counter, total: u64) -> Result<()> {
+    assert_eq!(counted(t, counter, total)?, Count { successes: total, errors: 0 });
+    Ok(())
+}
+
+/// Starts a send to [`DATA`] with `number` as its header, as soon as it is not busy. Its outcome
+/// goes to `notify` even if it is known at once.
+pub fn send_numbered(
+    t: &mut impl Transport,
+    to: impl Into<Endpoint>,
+    number: u64,
+    payload: impl Into<Source>,
+    level: Level,
+    notify: impl Into<Notify>,
+) -> Result<()> {
+    let (to, notify) = (to.into(), notify.into());
+    t.wait_ready(to, Traffic::Messages(DATA))?;
+    let start = t.send(to, DATA, &number.to_le_bytes(), payload.into(), level, notify);
+    t.forward(start, notify);
+    Ok(())
+}
+
+/// Sends `number` as the header of an immediate message to [`DATA`], as soon as it is not busy.
+pub fn tell(t: &mut impl Transport, to: impl Into<Endpoint>, number: u64) -> Result<()> {
+    let to = to.into();
+    t.retry(|t| t.send_immediate(to, DATA, &number.to_le_bytes(), &[]))
+}
+
+/// Sends numbered messages of `len` bytes until one is busy, and returns how many were taken.
+pub fn send_until_busy(t: &mut impl Transport, to: impl Into<Endpoint>, len: usize) -> Result<u64> {
+    let (to, payload) = (to.into(), vec![7; len]);
+    let (mut sent, mut settled) = (0u64, None);
+    // Busy may only mean that the fabric is behind, until advancing brings no more credit.
+    while settled != Some(sent) {
+        match t.send_immediate(to, DATA, &sent.to_le_bytes(), &payload) {
+            Ok(()) => sent += 1,
+            Err(error) if error.is_busy() => {
+                settled = Some(sent);
+                linger(t);
+                sent +=
+                    u64::from(t.send_immediate(to, DATA, &sent.to_le_bytes(), &payload).is_ok());
+            }
+            Err(error) => return Err(error),
+        }
+        assert!(sent < 1 << 20, "a million messages were taken that no one consumes");
+    }
+    Ok(sent)
+}
+
+/// The little-endian word at `offset` in a local region.
+pub fn word_at(region: &RegionMemory, offset: usize) -> Result<u64> {
+    let mut word = [0; 8];
+    region.read(offset, &mut word).map(|()| u64::from_le_bytes(word))
+}
