@@ -53,7 +53,7 @@ impl<T> Case<T> {
     /// A case for two ranks, named after the last part of `module` and `function`.
     pub fn new(module: &str, function: &str, run: fn(&mut T, &World<T>) -> Checked) -> Self {
         let module = module.rsplit("::").next().unwrap_or(module);
-        let (name, deadline) = (format!("{module}::{function}"), Duration::from_secs(120));
+        let (name, deadline) = (format!("{module}::{function}"), Duration::from_secs(90));
         Case { name, run, ranks: 2, needs: Needs::empty(), long: false, deadline }
     }
 

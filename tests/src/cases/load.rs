@@ -88,6 +88,21 @@ impl Handler for Receiver {
     }
 }
 
+/// Like `block_on`, but it never sleeps, which is no part of the steady state.
+fn poll_on<T: Transport>(t: &mut T, start: impl FnOnce(&mut T, Notify) -> Start) -> Outcome {
+    let ticket = t.ticket();
+    let start = start(t, ticket.into());
+    t.forward(start, ticket.into());
+    loop {
+        if !t.advance() {
+            std::thread::yield_now();
+        }
+        if let Some(outcome) = t.take(ticket) {
+            return outcome;
+        }
+    }
+}
+
 fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     const LEN: usize = 150_000;
     let before = allocations();
@@ -108,15 +123,15 @@ fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> 
             t.rput_immediate(at, &[3; 8])?;
             t.fence(to)?;
             t.atomic(at, add, Notify::None)?;
-            t.fetch_add(at, 1u64)?;
-            t.flush_wait(to)?;
+            poll_on(t, |t, notify| t.atomic(at, add.fetching(), notify))?;
+poll_on(t, |t, notify| t.flush(to, notify))?;
             for len in [64, LEN / 2] {
                 for step in 0..6 {
                     let own = buffer.take().expect("each operation gives it back");
                     let (source, sink) =
                         (|b| Source::from(b).range(0, len), |b| Sink::from(b).range(0, len));
                     let signal = Signal::add(at.region, LEN - 8, 1);
-                    let done = t.block_on(|t, notify| match step {
+                    let done = poll_on(t, |t, notify| match step {
                         0 => t.send(to, DATA, &[], source(own), Level::Remote, notify),
                         1 => t.rput(at, source(own), Level::Remote, notify),
                         2 => t.rget(at, sink(own), notify),

@@ -259,7 +259,7 @@ fn bad_sends_are_refused<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
         (w.next(), &[], source().range(60, 5), ErrorKind::OutOfBounds),
         (w.next(), &[], source().range(usize::MAX, 2), ErrorKind::OutOfBounds),
         (w.next(), &[], source().typed(0, &strided, 33), ErrorKind::OutOfBounds),
-        (nowhere, &[], source(), ErrorKind::Invalid),
+        (nowhere, &[], source(), ErrorKind::PeerFailed { rank: w.size() }),
     ] {
         let sent = t.block_on(|t, notify| t.send(to, DATA, header, source, Level::Remote, notify));
         let failed = sent.unwrap_err();

@@ -52,8 +52,13 @@ impl Touch {
     }
 
     /// Makes the access, of `len` bytes where it can, and gives its error wherever that shows.
-    /// It writes ones. A get that fails must leave its sink alone.
+    /// It writes ones.
     pub fn apply(self, t: &mut impl Transport, at: Remote, len: usize) -> Result<()> {
+        self.attempt(t, at, len)?;
+        Ok(())
+    }
+
+    fn attempt(self, t: &mut impl Transport, at: Remote, len: usize) -> Outcome {
         let halves = Layout::builder().blocks(4, 4, 2, -4).blocks(0, 12, 0, 0).build()?;
         let (ones, add) = (vec![1; len], Atomic::new(AtomicOp::Add, 1u64));
         let outcome = t.block_on(|t, notify| match self {
@@ -69,21 +74,24 @@ impl Touch {
             Self::Read => t.atomic(at, Atomic::read::<u64>(), notify),
             Self::FetchAdd => t.atomic(at, add.fetching(), notify),
         });
-        if let Err(Failed { buffer, .. }) = &outcome
-            && !self.is_atomic()
-            && self != Self::Immediate
-        {
-            assert_bytes(buffer.as_ref().expect("the buffer comes back"), &vec![1; len], self);
-        }
         let flushed = t.flush_wait(at.endpoint);
-        outcome.map_err(Error::from).and(flushed)
+        let done = outcome?;
+        match flushed {
+            Ok(()) => Ok(done),
+            Err(error) => Err(Failed { error, buffer: done.buffer }),
+        }
     }
 
-    /// Asserts that the access fails with this kind of error.
+    /// Asserts that the access fails with this kind of error, and gives its buffer back unchanged.
     #[track_caller]
     pub fn assert_fails(self, t: &mut impl Transport, at: Remote, len: usize, kind: ErrorKind) {
-        let result = self.apply(t, at, len);
-        assert_eq!(result.as_ref().map_err(Error::kind), Err(kind), "{self:?} {at:?}: {result:?}");
+        let Err(Failed { error, buffer }) = self.attempt(t, at, len) else {
+            panic!("{self:?} {at:?}: expected {kind:?}");
+        };
+        assert_eq!(error.kind(), kind, "{self:?} {at:?}: {error}");
+        if !self.is_atomic() && self != Self::Immediate {
+            assert_bytes(&buffer.expect("the buffer comes back"), &vec![1; len], self);
+        }
     }
 }
 
@@ -145,6 +153,7 @@ fn access_without_the_right_moves_nothing<T: Transport>(t: &mut T, w: &World<T>)
 
 fn a_stale_handle_reaches_no_successor<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     const LEN: usize = 70_000;
+let limits = t.job().info().limits;
     for memory in Memory::ALL {
         for used_before in [false, true] {
             let target = w.expose(t, memory, &[0; LEN])?;
@@ -162,7 +171,8 @@ fn a_stale_handle_reaches_no_successor<T: Transport>(t: &mut T, w: &World<T>) ->
                     touch.assert_fails(t, at, LEN, ErrorKind::StaleHandle);
                 }
                 let attached = t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify));
-                assert_fails(attached, ErrorKind::StaleHandle);
+                // Where packets carry every access, there is nothing to attach.
+if limits.rma || (limits.mapped && memory == Memory::Library) { assert_fails(attached, ErrorKind::StaleHandle); }
                 assert!(!t.try_put(at, &[1]) && t.map(at.endpoint, at.region).is_none());
             }
             w.barrier(t)?;

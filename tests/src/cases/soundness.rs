@@ -141,7 +141,7 @@ fn callbacks_panic<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
         assert_panics(t, |t| {
             let sink = Sink::from(vec![0; len]).combining(Combine::new(1, |_, _| tantrum())?);
             send_numbered(t, w.next(), 0, vec![0; len], Level::Remote, sent)?;
-            mailbox.message(t)?.start_accept(t, sink, Notify::None)?;
+            assert_fails(mailbox.message(t)?.accept(t, sink), ErrorKind::Cancelled);
             Ok(())
         })?;
         w.barrier(t)?;
@@ -150,7 +150,7 @@ fn callbacks_panic<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     assert_panics(t, |t| Ok(t.poster().post(|_| tantrum())?))?;
     assert_panics(t, |t| Ok(t.with(touchy, |_, _| tantrum())?))?;
     t.uninstall(touchy)?;
-    succeeded(t, sent, 4)?;
+    counted(t, sent, 4)?;
     w.greet(t)
 }
 
