@@ -239,7 +239,8 @@ fn contended<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     for kind in Kind::ALL {
         let ops = [AtomicOp::Add, AtomicOp::CompareSwap];
         let target = kind.expose(t, w, &[0; 24], AtomicType::U64, &ops)?;
-        let (add, mut drawn, mut guess) = (Atomic::new(AtomicOp::Add, 1u64), [0; EACH as usize], 0u64);
+        let (add, mut drawn, mut guess) =
+            (Atomic::new(AtomicOp::Add, 1u64), [0; EACH as usize], 0u64);
         let owner_may = w.rank() == 0 && !target.region.handle().has_fabric_atomics();
         for (round, ticket) in drawn.iter_mut().enumerate() {
             *ticket = match owner_may && round % 2 == 0 {

@@ -124,7 +124,7 @@ fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> 
             t.fence(to)?;
             t.atomic(at, add, Notify::None)?;
             poll_on(t, |t, notify| t.atomic(at, add.fetching(), notify))?;
-poll_on(t, |t, notify| t.flush(to, notify))?;
+            poll_on(t, |t, notify| t.flush(to, notify))?;
             for len in [64, LEN / 2] {
                 for step in 0..6 {
                     let own = buffer.take().expect("each operation gives it back");

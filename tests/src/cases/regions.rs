@@ -153,7 +153,7 @@ fn access_without_the_right_moves_nothing<T: Transport>(t: &mut T, w: &World<T>)
 
 fn a_stale_handle_reaches_no_successor<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     const LEN: usize = 70_000;
-let limits = t.job().info().limits;
+    let limits = t.job().info().limits;
     for memory in Memory::ALL {
         for used_before in [false, true] {
             let target = w.expose(t, memory, &[0; LEN])?;
@@ -172,7 +172,9 @@ let limits = t.job().info().limits;
                 }
                 let attached = t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify));
                 // Where packets carry every access, there is nothing to attach.
-if limits.rma || (limits.mapped && memory == Memory::Library) { assert_fails(attached, ErrorKind::StaleHandle); }
+                if limits.rma || (limits.mapped && memory == Memory::Library) {
+                    assert_fails(attached, ErrorKind::StaleHandle);
+                }
                 assert!(!t.try_put(at, &[1]) && t.map(at.endpoint, at.region).is_none());
             }
             w.barrier(t)?;

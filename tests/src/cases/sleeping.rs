@@ -90,7 +90,7 @@ fn a_progress_thread_serves_a_computing_rank<T: Transport>(t: &mut T, w: &World<
     let mailbox = Mailbox::open(t, &[DATA])?;
     let targets = [w.expose(t, Memory::Library, &[0; LEN])?, w.expose(t, Memory::Vec, &[0; LEN])?];
     t.set_progress_thread(w.rank() == 1)?;
-w.stall();
+    w.stall();
     if w.rank() == 0 {
         tell(t, 1, 0)?;
         for at in targets.iter().map(|target| target.at(1, 0)) {
