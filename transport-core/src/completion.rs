@@ -1,6 +1,6 @@
 //! How operations answer: at once, or later through a [`Notify`].
 
-use crate::{AtomicElement, Buffer, Error, HandlerId};
+use crate::{AtomicElement, Buffer, Endpoint, Error, HandlerId, Ops};
 
 /// What starting an operation gives: done, pending, or refused (which includes busy).
 pub type Start = Result<Started, Failed>;
@@ -24,9 +24,26 @@ pub struct Done {
     pub buffer: Option<Buffer>,
     /// The bits that an atomic fetched, or the length of an accepted payload; otherwise 0.
     pub value: u64,
+    /// Who sent a tagged message. It means nothing for other operations.
+    pub source: Endpoint,
+    /// The tag of a tagged message; otherwise 0.
+    pub tag: u64,
 }
 
 impl Done {
+    /// The result of any operation but a tagged receive.
+    #[inline]
+    pub fn new(buffer: Option<Buffer>, value: u64) -> Self {
+        Done { buffer, value, source: Endpoint::default(), tag: 0 }
+    }
+
+    /// The payload that a receive or an accept has put at the start of a plain buffer.
+    #[inline]
+    pub fn received(&self) -> &[u8] {
+        let buffer = self.buffer.as_deref().unwrap_or_default();
+        &buffer[..buffer.len().min(self.value as usize)]
+    }
+
     /// The old value that an atomic fetched.
     #[inline]
     pub fn fetched<T: AtomicElement>(&self) -> T {
@@ -86,6 +103,20 @@ pub enum Notify {
     Ticket(Ticket),
     /// [`Handler::completed`](crate::Handler::completed), with a number of the caller's choice.
     Handler(HandlerId, u64),
+}
+
+impl Notify {
+    /// Has a counter count a layer's operation that was done or refused at once.
+    #[inline]
+    pub(crate) fn count_if_over(self, ops: &mut (impl Ops + ?Sized), start: &Start) {
+        match (self, start) {
+            (Notify::Counter(_), Ok(Started::Done(_))) => ops.complete(self, Ok(Done::default())),
+            (Notify::Counter(_), Err(failed)) => {
+                ops.complete(self, Err(failed.error.clone().into()))
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Counts completions on one context. Made by [`Ops::counter`](crate::Ops::counter).

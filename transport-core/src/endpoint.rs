@@ -34,7 +34,7 @@ impl fmt::Display for Process {
 }
 
 /// One context of one process: where operations go and come from.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Endpoint(u64);
 
 impl Endpoint {

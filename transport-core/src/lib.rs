@@ -21,6 +21,7 @@ mod ops;
 mod region;
 pub mod roster;
 mod stats;
+mod tagged;
 mod transport;
 mod waiting;
 
@@ -43,4 +44,5 @@ pub use region::{
     Access, PeerRegion, Region, RegionHandle, RegionMemory, RegionOptions, Remote, Signal,
 };
 pub use stats::{Protocol, Stats};
+pub use tagged::{Envelope, MAX_TAGGED_IMMEDIATE, Pattern, Tagged, TaggedBlocking};
 pub use transport::Transport;

@@ -29,7 +29,6 @@ pub struct Dispatch {
 }
 
 impl Dispatch {
-    #[allow(dead_code)]
     pub(crate) const TAGGED: Self = Dispatch { lane: Lane::Tagged, id: 0 };
     pub(crate) const COLLECTIVE: Self = Dispatch { lane: Lane::Collective, id: 0 };
 

@@ -81,7 +81,8 @@ pub trait Ops {
     /// Gives up on a pending operation's ticket. The operation goes on; its outcome is dropped.
     fn abandon(&mut self, ticket: Ticket);
 
-    /// Has the next `advance` deliver an outcome, as a layer does for its own operations.
+    /// Has the next `advance` deliver an outcome, as a layer does for its own operations. A
+    /// counter counts it at once.
     fn complete(&mut self, notify: Notify, outcome: Outcome);
 
     /// Sends an operation that was done or refused at once to its `notify` as well, for code

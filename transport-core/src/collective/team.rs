@@ -11,7 +11,7 @@ use super::schedule::Seat;
 use super::{Collective, digest};
 use crate::{
     Buffer, Departed, Done, Endpoint, Error, Failed, Handlers, Key, Notify, Ops, Result,
-    SharedBuffer, Source, Start, Started, error,
+    SharedBuffer, Source, Start, error,
 };
 
 /// An ordered group of endpoints that run collectives together, as one of them sees it.
@@ -184,13 +184,7 @@ impl Team {
             engine.start(ops, self, &collective, input, output, notify)
         });
         let start = start.unwrap_or_else(|error| Err(Failed { error, buffer: output }));
-        if let Notify::Counter(_) = notify {
-            match &start {
-                Ok(Started::Pending) => {}
-                Ok(Started::Done(_)) => ops.complete(notify, Ok(Done::default())),
-                Err(failed) => ops.complete(notify, Err(failed.error.clone().into())),
-            }
-        }
+        notify.count_if_over(ops, &start);
         start
     }
 

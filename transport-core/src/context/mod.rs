@@ -15,6 +15,7 @@ use rustix::event::epoll;
 
 use crate::driver::Driver;
 use crate::engine::Engine;
+use crate::tagged::Matcher;
 use crate::{
     Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Endpoint, Handler,
     HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Poster, Receipt, Region,
@@ -50,7 +51,9 @@ impl Context {
         capabilities: Capabilities,
     ) -> Self {
         job.0.lingering.context_opened();
-        let engine = Engine::new(job.clone(), number, driver, capabilities);
+        let mut engine = Engine::new(job.clone(), number, driver, capabilities);
+        // Now, so that what a peer sent before it left has been seen by the time a receive asks.
+        let _ = Matcher::of(&mut engine);
         Context {
             endpoint: engine.endpoint(),
             poster: Poster(engine.inbox.clone()),

@@ -97,7 +97,10 @@ impl Ops for Engine {
 
     #[inline]
     fn complete(&mut self, notify: Notify, outcome: Outcome) {
-        self.completions.push(notify, outcome);
+        match notify {
+            Notify::Counter(counter) => self.completions.count(counter.0, outcome.is_ok()),
+            _ => self.completions.push(notify, outcome),
+        }
     }
 
     #[inline]

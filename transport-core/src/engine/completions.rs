@@ -61,7 +61,7 @@ impl Completions {
         }
     }
 
-    fn count(&mut self, counter: u64, success: bool) {
+    pub(super) fn count(&mut self, counter: u64, success: bool) {
         if let Some(count) = self.counters.get(counter) {
             *(if success { &mut count.successes } else { &mut count.errors }) += 1;
         }

@@ -203,7 +203,7 @@ impl Engine {
         }
         let buffer = self.staging.give_back(op.local);
         match op.error {
-            None => Ok(Done { buffer, value }),
+            None => Ok(Done::new(buffer, value)),
             Some(error) => Err(crate::Failed { error, buffer }),
         }
     }

@@ -264,7 +264,7 @@ impl Span {
 
     #[inline]
     pub(crate) fn done(self, value: u64) -> Done {
-        Done { buffer: self.into_buffer(), value }
+        Done::new(self.into_buffer(), value)
     }
 
     #[cold]

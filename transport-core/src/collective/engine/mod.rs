@@ -272,7 +272,7 @@ impl Engine {
                 value = run.plan.schedule.extent(Area::Output) as u64;
             }
         }
-        Done { buffer: Some(output), value }
+        Done::new(Some(output), value)
     }
 }
 

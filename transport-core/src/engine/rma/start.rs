@@ -155,7 +155,7 @@ impl Engine {
         };
         // SAFETY: `mapped_run` has checked the word and its alignment.
         let old = unsafe { cpu::apply(word, &atomic) };
-        Ok(Started::Done(Done { buffer: None, value: if atomic.fetch { old } else { 0 } }))
+        Ok(Started::Done(Done::new(None, if atomic.fetch { old } else { 0 })))
     }
 
     #[inline(never)]

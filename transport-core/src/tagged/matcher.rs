@@ -1,0 +1,302 @@
+//! The handler that brings messages and receives together.
+
+use slab::Slab;
+
+use super::copies::Copies;
+use super::lease::Orphan;
+use super::queue::{Entry, Queue};
+use super::{Envelope, Pattern};
+use crate::{
+    Body, Capabilities, Dispatch, Done, Endpoint, Failed, Handler, Handlers, Held, Key, Message,
+    Notify, Ops, Outcome, PeerEvent, Result, Sink, Start, Started, Token, error,
+};
+
+pub(crate) struct Matcher {
+    key: Key<Matcher>,
+    pub(super) posted: Queue<Receive>,
+    pub(super) waiting: Queue<Waiting>,
+    /// Matched messages whose payloads are on their way.
+    pub(super) transfers: Slab<(Arrival, Recipient)>,
+    /// The outcomes of leased receives, until they are collected.
+    pub(super) leases: Slab<Option<(Arrival, Outcome)>>,
+    pub(super) orphans: Slab<Orphan>,
+    copies: Copies,
+    /// Counts receives and messages, to tell which is older.
+    clock: u64,
+    /// The last source that a receive named, whose departure we will hear of.
+    watched: Option<Endpoint>,
+}
+
+pub(super) struct Receive {
+    pub(super) sink: Sink,
+    pub(super) recipient: Recipient,
+}
+
+/// Where a receive's outcome goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Recipient {
+    Caller(Notify),
+    /// To this lease; the `Notify` only hears that it is there.
+    Lease(usize, Notify),
+    Orphan(usize),
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Arrival {
+    pub(super) envelope: Envelope,
+    pub(super) order: u64,
+}
+
+impl Arrival {
+    #[inline]
+    pub(super) fn pattern(&self) -> Pattern {
+        Pattern::new(self.envelope.source, self.envelope.tag)
+    }
+
+    #[inline]
+    pub(super) fn entry(&self, payload: Payload) -> Entry<Waiting> {
+        let value = Waiting { envelope: self.envelope, payload };
+        Entry { order: self.order, pattern: self.pattern(), value }
+    }
+
+    /// Completes an outcome with who sent the message, and its tag.
+    #[inline]
+    fn stamp(&self, outcome: Outcome) -> Outcome {
+        let Envelope { source, tag, .. } = self.envelope;
+        outcome.map(|done| Done { source, tag, ..done }).map_err(|failed| self.blame(failed))
+    }
+
+    #[cold]
+    fn blame(&self, failed: Failed) -> Failed {
+        let Envelope { source, tag, .. } = self.envelope;
+        let error = failed.error.during(format_args!("receiving tag {tag:#x} from {source}"));
+        Failed { error, ..failed }
+    }
+}
+
+pub(super) struct Waiting {
+    envelope: Envelope,
+    payload: Payload,
+}
+
+pub(super) enum Payload {
+    Copied(Vec<u8>, Held),
+    Deferred(Token),
+    Orphan(usize),
+}
+
+impl Matcher {
+    /// Finds a context's matcher, or gives it one.
+    #[inline]
+    pub(crate) fn of(ops: &mut (impl Ops + ?Sized)) -> Result<Key<Matcher>> {
+        match ops.dispatch_handler(Dispatch::TAGGED) {
+            Some(id) => Ok(Key::from_id(id)),
+            None => Self::install(ops.as_ops()),
+        }
+    }
+
+    #[cold]
+    fn install(ops: &mut dyn Ops) -> Result<Key<Matcher>> {
+        let (posted, waiting, transfers, leases, orphans, copies, clock, watched) =
+            Default::default();
+        let key = ops.install_with(|key| Matcher {
+            key,
+            posted,
+            waiting,
+            transfers,
+            leases,
+            orphans,
+            copies,
+            clock,
+            watched,
+        });
+        ops.set_dispatch(Dispatch::TAGGED, Some(key.id())).map(|()| key)
+    }
+
+    /// Calls `f` with the matcher, if the context may receive.
+    #[inline]
+    pub(super) fn enter<R>(
+        ops: &mut (impl Ops + ?Sized),
+        f: impl FnOnce(&mut Matcher, &mut dyn Ops) -> R,
+    ) -> Result<R> {
+        let needed = Dispatch::TAGGED.needs(Capabilities::RECEIVE);
+        ops.capabilities().require(needed, ops.endpoint())?;
+        let key = Self::of(ops)?;
+        ops.with(key, f)
+    }
+
+    /// Like `enter`, for a receive: a refusal gives its buffer back.
+    #[inline]
+    pub(super) fn enter_with<R>(
+        ops: &mut (impl Ops + ?Sized),
+        sink: Sink,
+        f: impl FnOnce(&mut Matcher, &mut dyn Ops, Sink) -> Result<R, Failed>,
+    ) -> Result<R, Failed> {
+        let checked = sink.check();
+        let mut sink = Some(sink);
+        let entered = checked.and_then(|()| {
+            Self::enter(ops, |matcher, ops| f(matcher, ops, sink.take().unwrap_or_default()))
+        });
+        entered.unwrap_or_else(|error| Err(sink.unwrap_or_default().0.refuse(error)))
+    }
+
+    #[inline]
+    pub(super) fn post(&mut self, ops: &mut dyn Ops, pattern: Pattern, receive: Receive) -> Start {
+        if let Some(message) =
+            self.waiting.message_for(&pattern).and_then(|m| self.waiting.remove(m))
+        {
+            let arrival = Arrival { envelope: message.value.envelope, order: message.order };
+            return self.redeem(ops, arrival, message.value.payload, receive);
+        }
+        if let Err(error) = self.watch(ops, pattern) {
+            return Err(receive.sink.0.refuse(error));
+        }
+        self.clock += 1;
+        self.posted.push(Entry { order: self.clock, pattern, value: receive });
+        Ok(Started::Pending)
+    }
+
+    pub(super) fn probe(
+        &mut self,
+        ops: &mut dyn Ops,
+        pattern: Pattern,
+    ) -> Result<Option<Envelope>> {
+        match self.waiting.message_for(&pattern) {
+            Some(message) => Ok(Some(self.waiting.get(message).value.envelope)),
+            None => self.watch(ops, pattern).map(|()| None),
+        }
+    }
+
+    pub(super) fn cancel(&mut self, ops: &mut dyn Ops, pattern: Pattern, notify: Notify) -> bool {
+        let recipient = Recipient::Caller(notify);
+        let found = self.posted.remove_equal(pattern, |receive| receive.recipient == recipient);
+        let Some(Entry { value: Receive { sink, .. }, .. }) = found else { return false };
+        ops.complete(notify, Err(sink.0.refuse(error!(Cancelled, "the receive was cancelled"))));
+        true
+    }
+
+    /// Fails if the pattern names a source from which nothing more can come.
+    #[inline]
+    fn watch(&mut self, ops: &mut dyn Ops, pattern: Pattern) -> Result<()> {
+        if let Some(source) = pattern.source().filter(|&source| self.watched != Some(source)) {
+            ops.watch(source)?;
+            self.watched = Some(source);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn take_receive(&mut self, arrival: &Arrival) -> Option<Receive> {
+        let position = self.posted.receive_for(&arrival.pattern())?;
+        Some(self.posted.remove(position)?.value)
+    }
+
+    /// Gives a message that had to wait to its receive.
+    pub(super) fn redeem(
+        &mut self,
+        ops: &mut dyn Ops,
+        arrival: Arrival,
+        payload: Payload,
+        receive: Receive,
+    ) -> Start {
+        match payload {
+            Payload::Copied(copy, held) => {
+                let start = self.accept(ops, arrival, Body::Inline(&copy), receive);
+                ops.release(held);
+                self.copies.recycle(copy);
+                start
+            }
+            Payload::Deferred(token) => self.accept(ops, arrival, token.into(), receive),
+            Payload::Orphan(orphan) => self.adopt(ops, orphan, receive),
+        }
+    }
+
+    #[inline]
+    pub(super) fn accept(
+        &mut self,
+        ops: &mut dyn Ops,
+        arrival: Arrival,
+        body: Body<'_>,
+        receive: Receive,
+    ) -> Start {
+        let transfer = self.key.notify(self.transfers.vacant_key() as u64);
+        match ops.accept(body, receive.sink, transfer) {
+            Ok(Started::Done(done)) => arrival.stamp(Ok(done)).map(Started::Done),
+            Ok(Started::Pending) => {
+                self.transfers.insert((arrival, receive.recipient));
+                Ok(Started::Pending)
+            }
+            Err(failed) => Err(arrival.blame(failed)),
+        }
+    }
+
+    /// Passes on what `start` says about a receive that had been pending.
+    #[inline]
+    pub(super) fn pass_on(
+        &mut self,
+        ops: &mut dyn Ops,
+        arrival: Arrival,
+        to: Recipient,
+        start: Start,
+    ) {
+        match start {
+            Ok(Started::Pending) => {}
+            Ok(Started::Done(done)) => self.tell(ops, arrival, to, Ok(done)),
+            Err(failed) => self.tell(ops, arrival, to, Err(failed)),
+        }
+    }
+
+    #[inline]
+    fn tell(&mut self, ops: &mut dyn Ops, arrival: Arrival, to: Recipient, outcome: Outcome) {
+        match to {
+            Recipient::Caller(notify) => ops.complete(notify, outcome),
+            Recipient::Lease(lease, bell) => {
+                self.leases[lease] = Some((arrival, outcome));
+                if bell != Notify::None {
+                    ops.complete(bell, Ok(Done::default()));
+                }
+            }
+            Recipient::Orphan(orphan) => self.land(ops, orphan, outcome),
+        }
+    }
+}
+
+impl Handler for Matcher {
+    fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
+        let Message { origin: source, header, body, receipt, .. } = message;
+        let Ok(tag) = header.try_into().map(u64::from_le_bytes) else {
+            return tracing::warn!(%source, "dropped a tagged message with a bad header");
+        };
+        self.clock += 1;
+        let arrival =
+            Arrival { envelope: Envelope { source, tag, len: body.len() }, order: self.clock };
+        if let Some(receive) = self.take_receive(&arrival) {
+            let recipient = receive.recipient;
+            let start = self.accept(ops, arrival, body, receive);
+            return self.pass_on(ops, arrival, recipient, start);
+        }
+        let payload = match body {
+            Body::Inline(bytes) => Payload::Copied(self.copies.copy(bytes), ops.hold(receipt)),
+            Body::Deferred(token) => Payload::Deferred(token),
+        };
+        self.waiting.push(arrival.entry(payload));
+    }
+
+    fn completed(&mut self, ops: &mut dyn Ops, transfer: u64, outcome: Outcome) {
+        if let Some((arrival, recipient)) = self.transfers.try_remove(transfer as usize) {
+            self.tell(ops, arrival, recipient, arrival.stamp(outcome));
+        }
+    }
+
+    fn peer(&mut self, ops: &mut dyn Ops, event: &PeerEvent) {
+        let PeerEvent::Departed(departed) = event else { return };
+        self.watched = None;
+        let is_hopeless =
+            |pattern: &Pattern| pattern.source().is_some_and(|s| departed.includes(s));
+        for Entry { value: Receive { sink, recipient }, .. } in self.posted.remove_all(is_hopeless)
+        {
+            let failed = sink.0.refuse(departed.error.clone());
+            self.tell(ops, Arrival::default(), recipient, Err(failed));
+        }
+    }
+}
