@@ -1,0 +1,17 @@
+//! The same tests on the libraries' own APIs, to show what the abstraction costs.
+
+mod bare;
+mod loops;
+
+use transport::{Result, error};
+
+pub use bare::{Area, Bare, Matching, Pairing, TAG, lacks};
+pub(crate) use loops::Baseline;
+pub use loops::Opened;
+
+/// Opens the baseline of the back end that `pairing` describes.
+pub(crate) fn open(pairing: Pairing<'_>) -> Result<Opened> {
+    match pairing.info.backend.as_str() {
+        other => Err(error!(Unsupported, "{other} has no bare API beneath it")),
+    }
+}

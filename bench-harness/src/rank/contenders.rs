@@ -1,0 +1,85 @@
+//! What is timed: a test through the library, or the same on a bare API.
+
+use transport::{Result, Transport};
+
+use super::Lane;
+use crate::baseline::Baseline;
+use crate::workload::{Api, Case, Settings, Setup, Side};
+
+/// One lane's part in a test. The steps are those of a [`Side`].
+pub(super) trait Contender<T> {
+    fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()>;
+    fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()>;
+    fn verify(&mut self, lane: &mut Lane<T>) -> Result<()>;
+}
+
+impl<T> Contender<T> for Box<dyn Baseline> {
+    fn arm(&mut self, _: &mut Lane<T>, pass: u64) -> Result<()> {
+        Baseline::arm(&mut **self, pass);
+        Ok(())
+    }
+
+    fn run(&mut self, _: &mut Lane<T>, iterations: u64) -> Result<()> {
+        Baseline::run(&mut **self, iterations)
+    }
+
+    fn verify(&mut self, _: &mut Lane<T>) -> Result<()> {
+        Baseline::verify(&mut **self)
+    }
+}
+
+/// The sides of all of a lane's channels.
+pub(super) struct Library<T> {
+    /// Each with its channel. The active ones come first.
+    sides: Vec<(usize, Box<dyn Side<T>>)>,
+    active: usize,
+}
+
+impl<T: Transport> Library<T> {
+    pub(super) fn new() -> Self {
+        Library { sides: Vec::new(), active: 0 }
+    }
+
+    /// Builds the sides, and says which interface they call.
+    pub(super) fn build(&mut self, lane: &mut Lane<T>, case: Case, settings: &Settings) -> Result<Api> {
+        let mut called = Api::Callbacks;
+        for channel in 0..lane.contexts.len() {
+            let sides;
+            (sides, called) = Setup { lane, channel, case, settings }.build()?;
+            self.sides.extend(sides.into_iter().map(|side| (channel, side)));
+        }
+        self.sides.sort_by_key(|(_, side)| !side.is_active());
+        self.active = self.sides.partition_point(|(_, side)| side.is_active());
+        Ok(called)
+    }
+
+    pub(super) fn retire(mut self, lane: &mut Lane<T>) {
+        self.sides.iter_mut().for_each(|(channel, side)| side.retire(&mut lane.contexts[*channel]));
+    }
+}
+
+impl<T: Transport> Contender<T> for Library<T> {
+    fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()> {
+        self.sides.iter_mut().try_for_each(|(channel, side)| side.arm(&mut lane.contexts[*channel], pass))
+    }
+
+    fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()> {
+        let active = &mut self.sides[..self.active];
+        if let ([(_, side)], [context]) = (&mut *active, &mut lane.contexts[..]) {
+            return side.run(context, iterations);
+        }
+        for (channel, side) in &mut *active {
+            side.start(&mut lane.contexts[*channel], iterations)?;
+        }
+        lane.serve_until(|contexts| {
+            let mut polls = active.iter_mut().map(|(channel, side)| side.poll(&mut contexts[*channel]));
+            let over = polls.try_fold(true, |all, over| over.map(|over| all && over));
+            over.map(|over| over.then_some(())).transpose()
+        })?
+    }
+
+    fn verify(&mut self, lane: &mut Lane<T>) -> Result<()> {
+        lane.alarm.check()?;
+        self.sides.iter_mut().try_for_each(|(channel, side)| side.verify(&mut lane.contexts[*channel]))
+    }
+}
