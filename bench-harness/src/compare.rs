@@ -80,8 +80,10 @@ fn pair<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Pair<'a>> {
     });
     let setup = |entry: &Entry| (entry.wiring.label(), conditions(entry));
     let exact: Vec<_> = same_case.clone().filter(|it| setup(it.old) == setup(it.new)).collect();
-    let same_backend: Vec<_> = same_case.clone().filter(|it| it.old.wiring.label() == it.new.wiring.label()).collect();
-    let has_one_backend = |entries: &[Entry]| entries.iter().all(|it| it.wiring == entries[0].wiring);
+    let same_backend: Vec<_> =
+        same_case.clone().filter(|it| it.old.wiring.label() == it.new.wiring.label()).collect();
+    let has_one_backend =
+        |entries: &[Entry]| entries.iter().all(|it| it.wiring == entries[0].wiring);
     match (exact.is_empty(), same_backend.is_empty()) {
         (false, _) => exact,
         (true, false) => same_backend,
@@ -99,18 +101,25 @@ pub(crate) fn show(args: &CompareArgs) -> Result<ExitCode> {
     }
     output::print(&match args.format {
         Form::Table => {
-            let remarks = [remarks(&old_name, &old, |it| pairs.iter().any(|pair| std::ptr::eq(pair.old, it))), remarks(&new_name, &new, |it| pairs.iter().any(|pair| std::ptr::eq(pair.new, it)))];
+            let remarks = [
+                remarks(&old_name, &old, |it| pairs.iter().any(|pair| std::ptr::eq(pair.old, it))),
+                remarks(&new_name, &new, |it| pairs.iter().any(|pair| std::ptr::eq(pair.new, it))),
+            ];
             table(&pairs) + &remarks.concat()
         }
         Form::Csv => csv(&pairs)?,
     })?;
 
     let Some(threshold) = args.threshold else { return Ok(ExitCode::SUCCESS) };
-    let is_past = |pair: &&Pair<'_>| pair.verdict() == "slower" && pair.ratio() > 1.0 + threshold / 100.0;
+    let is_past =
+        |pair: &&Pair<'_>| pair.verdict() == "slower" && pair.ratio() > 1.0 + threshold / 100.0;
     match pairs.iter().filter(is_past).count() {
         0 if new.failures.is_empty() && !new.interrupted => return Ok(ExitCode::SUCCESS),
         0 => output::complain(format_args!("{new_name} comes from a run that did not finish")),
-        count => output::complain(format_args!("more than {threshold}% slower: {count} of {} results", pairs.len())),
+        count => output::complain(format_args!(
+            "more than {threshold}% slower: {count} of {} results",
+            pairs.len()
+        )),
     }
     Ok(ExitCode::FAILURE)
 }
@@ -118,7 +127,10 @@ pub(crate) fn show(args: &CompareArgs) -> Result<ExitCode> {
 /// The conditions that set no pair of a test apart from another, nor old from new.
 fn shared(pairs: &[Pair<'_>], test: &str) -> Vec<String> {
     let entries = pairs.iter().filter(|it| it.new.test == test).flat_map(|it| [it.old, it.new]);
-    results::common(entries.map(conditions).filter(|phrases| phrases.len() > 1)).into_iter().chain(["2 ranks".into()]).collect()
+    results::common(entries.map(conditions).filter(|phrases| phrases.len() > 1))
+        .into_iter()
+        .chain(["2 ranks".into()])
+        .collect()
 }
 
 fn table(pairs: &[Pair<'_>]) -> String {
@@ -146,15 +158,34 @@ fn table(pairs: &[Pair<'_>]) -> String {
         ]
     };
     let times = [Number("median us"), Number("p99 us")];
-    let headings = [&[Text("test"), Text("back end"), Number("bytes")][..], &times, &times, &[Number("new/old"), Number("spread"), Text("change")]];
-    let spans = [("", 3), ("old", 2), ("new", 2), ("", 3)].map(|(title, count)| (title.into(), count));
-    let grid = Grid { spans: spans.into(), headings: headings.concat(), rows: pairs.iter().map(row).collect() };
+    let headings = [
+        &[Text("test"), Text("back end"), Number("bytes")][..],
+        &times,
+        &times,
+        &[Number("new/old"), Number("spread"), Text("change")],
+    ];
+    let spans =
+        [("", 3), ("old", 2), ("new", 2), ("", 3)].map(|(title, count)| (title.into(), count));
+    let grid = Grid {
+        spans: spans.into(),
+        headings: headings.concat(),
+        rows: pairs.iter().map(row).collect(),
+    };
     let count = |verdict| pairs.iter().filter(|pair| pair.verdict() == verdict).count();
     let [faster, slower, noise] = ["faster", "slower", "noise"].map(count);
-    let mut text = format!("{}\n{faster} faster, {slower} slower, {noise} within the spread.\n", grid.render());
+    let mut text = format!(
+        "{}\n{faster} faster, {slower} slower, {noise} within the spread.\n",
+        grid.render()
+    );
     let wires = pairs.iter().map(|it| [&it.old.wiring.wire, &it.new.wiring.wire]);
-    if let Some([old, new]) = wires.into_iter().find(|[old, new]| old != new && !old.is_empty() && !new.is_empty()) {
-        text += &format!("Old and new ran on different wires: {} and {}.\n", printable(old), printable(new));
+    if let Some([old, new]) =
+        wires.into_iter().find(|[old, new]| old != new && !old.is_empty() && !new.is_empty())
+    {
+        text += &format!(
+            "Old and new ran on different wires: {} and {}.\n",
+            printable(old),
+            printable(new)
+        );
     }
     text
 }
@@ -166,19 +197,35 @@ fn remarks(name: &str, file: &Results, is_paired: impl Fn(&Entry) -> bool) -> St
         push_new(&mut kinds, format!("{} on {}", entry.test, entry.wiring.label()));
         count += 1;
     }
-    let unpaired = (count > 0).then(|| format!("{count} with no counterpart: {}.", kinds.join(", ")));
+    let unpaired =
+        (count > 0).then(|| format!("{count} with no counterpart: {}.", kinds.join(", ")));
     let all = unpaired.into_iter().chain(file.remarks());
     all.map(|remark| printable(&format!("{name}: {remark}")) + "\n").collect()
 }
 
 fn csv(pairs: &[Pair<'_>]) -> Result<String> {
-    let titles = ["test", "backend", "bytes", "old_usec", "old_p99_usec", "new_usec", "new_p99_usec", "ratio", "change"];
+    let titles = [
+        "test",
+        "backend",
+        "bytes",
+        "old_usec",
+        "old_p99_usec",
+        "new_usec",
+        "new_p99_usec",
+        "ratio",
+        "change",
+    ];
     let rows = pairs.iter().map(|&pair| {
         let Pair { old, new } = pair;
         let label = pair.label(&shared(pairs, &new.test));
-        let times = [Some(old.usec), old.p99_usec, Some(new.usec), new.p99_usec, Some(pair.ratio())];
+        let times =
+            [Some(old.usec), old.p99_usec, Some(new.usec), new.p99_usec, Some(pair.ratio())];
         let names = [json!(new.test), json!(label), json!(new.bytes)];
-        names.into_iter().chain(times.map(|time| json!(time))).chain([json!(pair.verdict())]).collect()
+        names
+            .into_iter()
+            .chain(times.map(|time| json!(time)))
+            .chain([json!(pair.verdict())])
+            .collect()
     });
     spreadsheet::write(&titles, rows)
 }

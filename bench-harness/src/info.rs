@@ -31,7 +31,8 @@ pub(crate) fn show(args: &InfoArgs) -> Result<ExitCode> {
     let only = args.backend.as_ref().filter(|name| !name.eq_ignore_ascii_case("all"));
     let wishes = args.interface.iter().fold(Options::new(), Options::interface);
     let facts = Machine::here().facts().into_iter();
-    let mut text: String = facts.map(|(name, value)| format!("{name}: {}\n", printable(&value))).collect();
+    let mut text: String =
+        facts.map(|(name, value)| format!("{name}: {}\n", printable(&value))).collect();
     for found in transport::discover(&only.iter().fold(wishes.clone(), Options::backend)) {
         let name = found.backend;
         text += &match found.fabrics {
@@ -54,7 +55,8 @@ pub(crate) fn show(args: &InfoArgs) -> Result<ExitCode> {
             Err(error) => format!("\n{BOLD}{name}{BOLD:#}: {BAD}missing{BAD:#}: {error}\n"),
         };
     }
-    text += &format!("\nAn immediate message holds {MAX_IMMEDIATE} bytes on every back end.\n{LEGEND}");
+    text +=
+        &format!("\nAn immediate message holds {MAX_IMMEDIATE} bytes on every back end.\n{LEGEND}");
     output::print(&text).map(|()| ExitCode::SUCCESS)
 }
 
@@ -71,7 +73,9 @@ fn row(fabric: &FabricInfo, wishes: &Options) -> Vec<Cell> {
     let atomics = fabric_atomics(wishes.clone().backend(wiring.label()));
     let atomics = atomics.unwrap_or_else(|error| format!("cannot open it: {error}"));
     let [label, wire, packet] = [wiring.label(), wiring.medium(), show_size(limits.max_packet)];
-    [&label, &wire, reach, &packet, by(limits.bulk), by(limits.rma), target, &atomics].map(Cell::from).into()
+    [&label, &wire, reach, &packet, by(limits.bulk), by(limits.rma), target, &atomics]
+        .map(Cell::from)
+        .into()
 }
 
 /// How many of the operations the fabric would do itself. Only an open one can tell.

@@ -32,7 +32,11 @@ impl Opened {
 enum Operation {
     #[default]
     Idle,
-    Messages { matching: Matching, window: usize, answer: usize },
+    Messages {
+        matching: Matching,
+        window: usize,
+        answer: usize,
+    },
     Put,
     Get,
     TypedGet,
@@ -110,7 +114,8 @@ impl<B: Bare> Baseline for Loops<B> {
     fn prepare(&mut self, case: &Case, settings: &Settings, role: Role) -> Result<()> {
         let len = case.bytes;
         let pingpong = |matching| Operation::Messages { matching, window: 1, answer: len };
-        let stream = |matching| Operation::Messages { matching, window: settings.window, answer: 1 };
+        let stream =
+            |matching| Operation::Messages { matching, window: settings.window, answer: 1 };
         let operation = match case.test {
             Test::Pingpong => pingpong(Matching::Untagged),
             Test::PingpongTagged => pingpong(Matching::Tagged),
@@ -147,7 +152,9 @@ impl<B: Bare> Baseline for Loops<B> {
             }
             (Operation::Put, true) => self.fill(Area::Outgoing, len, ours),
             (Operation::Put, false) => self.expect(Area::Exposed, theirs, len),
-            (Operation::Get | Operation::TypedGet, true) => self.expect(Area::Incoming, theirs, len),
+            (Operation::Get | Operation::TypedGet, true) => {
+                self.expect(Area::Incoming, theirs, len)
+            }
             (Operation::Get | Operation::TypedGet, false) => {
                 self.fill(Area::Exposed, self.work.there.span(len), ours)
             }
@@ -169,18 +176,16 @@ impl<B: Bare> Baseline for Loops<B> {
         };
         match (operation, leads) {
             (Operation::Idle, _) => Ok(()),
-            (Operation::Messages { matching, window, answer }, true) => {
-                (0..iterations).try_for_each(|_| {
+            (Operation::Messages { matching, window, answer }, true) => (0..iterations)
+                .try_for_each(|_| {
                     self.send(matching, len, window, touch)?;
                     self.receive(matching, answer, 1, touch)
-                })
-            }
-            (Operation::Messages { matching, window, answer }, false) => {
-                (0..iterations).try_for_each(|_| {
+                }),
+            (Operation::Messages { matching, window, answer }, false) => (0..iterations)
+                .try_for_each(|_| {
                     self.receive(matching, len, window, touch)?;
                     self.send(matching, answer, 1, touch)
-                })
-            }
+                }),
             (_, false) => self.bare.receive(Matching::Untagged, 0, 1),
             (Operation::Put, true) => self.access(iterations, |bare| {
                 if touch {
@@ -197,7 +202,9 @@ impl<B: Bare> Baseline for Loops<B> {
             }
             (Operation::FetchAdd, true) => {
                 let mut fetched = 0;
-                self.access(iterations, |bare| bare.fetch_add().map(|old| fetched = black_box(old)))?;
+                self.access(iterations, |bare| {
+                    bare.fetch_add().map(|old| fetched = black_box(old))
+                })?;
                 self.work.fetched = fetched;
                 Ok(())
             }

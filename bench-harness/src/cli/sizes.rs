@@ -81,6 +81,9 @@ mod tests {
 
     #[test]
     fn shown_sizes_are_exact() {
-        assert_eq!([0, 1000, 2560, 65536, 3 << 20].map(show_size), ["0", "1000", "2560", "64K", "3M"]);
+        assert_eq!(
+            [0, 1000, 2560, 65536, 3 << 20].map(show_size),
+            ["0", "1000", "2560", "64K", "3M"]
+        );
     }
 }

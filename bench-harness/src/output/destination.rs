@@ -71,14 +71,17 @@ impl Destination {
 
     fn draft(&self) -> io::Result<NamedTempFile> {
         let folder = self.real_path().with_file_name("");
-        let draft = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
+        let draft =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder);
         // The error's own text names the draft, which means nothing to the user.
         draft.map_err(|cause| cause.kind().into())
     }
 
     fn explain(&self, outcome: io::Result<()>) -> Result<()> {
         outcome.map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound => error!(Invalid, "cannot write {}: there is no such folder", self.0.display()),
+            io::ErrorKind::NotFound => {
+                error!(Invalid, "cannot write {}: there is no such folder", self.0.display())
+            }
             _ => error!(Invalid, "cannot write {}: {cause}", self.0.display()),
         })
     }

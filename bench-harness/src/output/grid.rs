@@ -54,7 +54,10 @@ impl Grid {
         let rows = || [&titles].into_iter().chain(&self.rows);
         let mut widths = vec![0; self.headings.len()];
         for row in rows() {
-            widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.text.chars().count().max(*width));
+            widths
+                .iter_mut()
+                .zip(row)
+                .for_each(|(width, cell)| *width = cell.text.chars().count().max(*width));
         }
         let mut lines = vec![String::new()];
         let mut first = 0;
@@ -68,11 +71,15 @@ impl Grid {
         lines.retain(|line| !line.is_empty());
         for row in rows() {
             let mut line = String::new();
-            for ((Cell { text, style }, width), heading) in row.iter().zip(&widths).zip(&self.headings) {
+            for ((Cell { text, style }, width), heading) in
+                row.iter().zip(&widths).zip(&self.headings)
+            {
                 let padding = " ".repeat(width - text.chars().count());
                 let _ = match heading {
                     Heading::Text(_) => write!(line, "{:GAP$}{style}{text}{style:#}{padding}", ""),
-                    Heading::Number(_) => write!(line, "{:GAP$}{padding}{style}{text}{style:#}", ""),
+                    Heading::Number(_) => {
+                        write!(line, "{:GAP$}{padding}{style}{text}{style:#}", "")
+                    }
                 };
             }
             lines.push(line);

@@ -7,10 +7,38 @@ use super::printable;
 use crate::results::Results;
 
 const COLUMNS: [&str; 32] = [
-    "backend", "provider", "test", "bytes", "ranks", "usec", "q1_usec", "q3_usec", "spread", "p99_usec",
-    "mb_per_s", "ops_per_s", "baseline_usec", "iterations", "verified", "protocol", "emulated", "wire",
-    "device", "library", "api", "memory", "layout", "atomics", "window", "channels", "threads",
-    "scalable", "bidirectional", "touch", "no_coalesce", "check",
+    "backend",
+    "provider",
+    "test",
+    "bytes",
+    "ranks",
+    "usec",
+    "q1_usec",
+    "q3_usec",
+    "spread",
+    "p99_usec",
+    "mb_per_s",
+    "ops_per_s",
+    "baseline_usec",
+    "iterations",
+    "verified",
+    "protocol",
+    "emulated",
+    "wire",
+    "device",
+    "library",
+    "api",
+    "memory",
+    "layout",
+    "atomics",
+    "window",
+    "channels",
+    "threads",
+    "scalable",
+    "bidirectional",
+    "touch",
+    "no_coalesce",
+    "check",
 ];
 
 /// A row for each result, and one with only a `note` for each thing that did not run.
@@ -18,10 +46,16 @@ pub(crate) fn render(files: &[&Results]) -> Result<String> {
     let mut rows = Vec::new();
     for file in files {
         rows.extend(file.results.iter().map(|it| (json!(it), json!(it.no_baseline))));
-        rows.extend(file.skipped.iter().map(|it| (json!(it), json!(format!("skipped: {}", it.reason)))));
-        rows.extend(file.failures.iter().map(|it| (json!(it), json!(format!("failed: {}", it.message)))));
+        rows.extend(
+            file.skipped.iter().map(|it| (json!(it), json!(format!("skipped: {}", it.reason)))),
+        );
+        rows.extend(
+            file.failures.iter().map(|it| (json!(it), json!(format!("failed: {}", it.message)))),
+        );
     }
-    let rows = rows.into_iter().map(|(row, note)| COLUMNS.iter().map(|&name| row[name].clone()).chain([note]).collect());
+    let rows = rows
+        .into_iter()
+        .map(|(row, note)| COLUMNS.iter().map(|&name| row[name].clone()).chain([note]).collect());
     write(&[&COLUMNS[..], &["note"]].concat(), rows)
 }
 
@@ -31,7 +65,8 @@ pub(crate) fn write(titles: &[&str], rows: impl Iterator<Item = Vec<Value>>) -> 
         writer.write_record(titles)?;
         rows.into_iter().try_for_each(|row| writer.write_record(row.iter().map(field)))
     };
-    write(csv::Writer::from_writer(&mut bytes)).map_err(|cause| error!(Invalid, "cannot write CSV: {cause}"))?;
+    write(csv::Writer::from_writer(&mut bytes))
+        .map_err(|cause| error!(Invalid, "cannot write CSV: {cause}"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -6,7 +6,8 @@ use super::{BOLD, GOOD, figure, printable};
 use crate::cli::sizes::show_size;
 use crate::results::{self, Entry, Group, Results, Series, push_new};
 
-pub(crate) const EMULATED: &str = "* emulated: the library sent it as messages, and the target did the work.";
+pub(crate) const EMULATED: &str =
+    "* emulated: the library sent it as messages, and the target did the work.";
 
 /// One of the figures that each series has a column for.
 struct Field {
@@ -19,18 +20,26 @@ const MEDIAN: Field = Field {
     show: |it| Some(format!("{}{}", if it.emulated { "*" } else { "" }, figure(it.usec))),
 };
 const P99: Field = Field { heading: Number("p99 us"), show: |it| it.p99_usec.map(figure) };
-const SPREAD: Field = Field { heading: Number("spread"), show: |it| Some(format!("{:.1}%", it.spread? * 100.0)) };
+const SPREAD: Field =
+    Field { heading: Number("spread"), show: |it| Some(format!("{:.1}%", it.spread? * 100.0)) };
 const BANDWIDTH: Field = Field { heading: Number("MB/s"), show: |it| Some(figure(it.bandwidth())) };
-const BASELINE: Field = Field { heading: Number("bare us"), show: |it| it.baseline_usec.map(figure) };
+const BASELINE: Field =
+    Field { heading: Number("bare us"), show: |it| it.baseline_usec.map(figure) };
 const COST: Field = Field {
     heading: Number("cost"),
     show: |it| Some(format!("{:+.0}%", (it.usec / it.baseline_usec? - 1.0) * 100.0)),
 };
-const PROTOCOL: Field =
-    Field { heading: Text("protocol"), show: |it| Some(it.protocol.clone()).filter(|name| !name.is_empty()) };
+const PROTOCOL: Field = Field {
+    heading: Text("protocol"),
+    show: |it| Some(it.protocol.clone()).filter(|name| !name.is_empty()),
+};
 
 /// A row for each size. Unless `detailed`, series that stand side by side get fewer columns.
-pub(crate) fn grid<'a>(group: &Group<'_>, series: impl IntoIterator<Item = &'a Series<'a>>, detailed: bool) -> Grid {
+pub(crate) fn grid<'a>(
+    group: &Group<'_>,
+    series: impl IntoIterator<Item = &'a Series<'a>>,
+    detailed: bool,
+) -> Grid {
     let fields: &[Field] = match detailed {
         true => &[MEDIAN, P99, SPREAD, BANDWIDTH, BASELINE, COST, PROTOCOL],
         false => &[MEDIAN, P99, BASELINE, COST],
@@ -42,7 +51,9 @@ pub(crate) fn grid<'a>(group: &Group<'_>, series: impl IntoIterator<Item = &'a S
         rows: sizes.iter().map(|&bytes| vec![show_size(bytes).into()]).collect(),
     };
     for series in series {
-        let shown = fields.iter().filter(|field| series.points.values().any(|it| (field.show)(it).is_some()));
+        let shown = fields
+            .iter()
+            .filter(|field| series.points.values().any(|it| (field.show)(it).is_some()));
         grid.spans.push((series.label.clone(), shown.clone().count()));
         for field in shown {
             grid.headings.push(field.heading.clone());
@@ -57,7 +68,10 @@ pub(crate) fn grid<'a>(group: &Group<'_>, series: impl IntoIterator<Item = &'a S
         grid.headings.extend([Text("fastest"), Number("its MB/s")]);
         for (row, bytes) in grid.rows.iter_mut().zip(&sizes) {
             row.extend(group.winner(*bytes).map_or_else(Default::default, |best| {
-                [Cell::from(&best.label).styled(GOOD), figure(best.points[bytes].bandwidth()).into()]
+                [
+                    Cell::from(&best.label).styled(GOOD),
+                    figure(best.points[bytes].bandwidth()).into(),
+                ]
             }));
         }
     }

@@ -50,7 +50,8 @@ impl fmt::Display for Column {
 }
 
 fn items(lists: &[String]) -> Vec<String> {
-    let items = lists.iter().flat_map(|list| list.split(',')).map(|item| item.trim().to_lowercase());
+    let items =
+        lists.iter().flat_map(|list| list.split(',')).map(|item| item.trim().to_lowercase());
     items.filter(|item| !item.is_empty()).collect()
 }
 
@@ -61,7 +62,9 @@ fn parse(items: &[String], names: &[String]) -> Result<Vec<Column>> {
         let column = Column::named(item);
         match columns.last_mut() {
             _ if names.contains(&column.backend) => columns.push(column),
-            Some(last) if last.has_list_provider() && last.provider.is_some() && !item.contains(':') => {
+            Some(last)
+                if last.has_list_provider() && last.provider.is_some() && !item.contains(':') =>
+            {
                 last.provider.iter_mut().for_each(|provider| *provider += &format!(",{item}"));
             }
             _ => {
@@ -122,7 +125,9 @@ fn give_providers(columns: Vec<Column>, wanted: &[String]) -> Result<Vec<Column>
         let open = column.provider.is_none();
         let offered = if open { column.providers().unwrap_or_default() } else { Vec::new() };
         choices.extend(offered.iter().map(|name| column.with(name).to_string()));
-        let has = |name: &&String| offered.iter().any(|it| it == *name || it.split([';', ',']).any(|part| part == *name));
+        let has = |name: &&String| {
+            offered.iter().any(|it| it == *name || it.split([';', ',']).any(|part| part == *name))
+        };
         match wanted.iter().filter(has).map(|name| column.with(name)).collect::<Vec<_>>() {
             none if none.is_empty() => given.extend((!column.implied).then_some(column)),
             some => given.extend(some),
@@ -130,9 +135,10 @@ fn give_providers(columns: Vec<Column>, wanted: &[String]) -> Result<Vec<Column>
     }
     match wanted.iter().find(|&name| given.iter().all(|it| it.provider.as_ref() != Some(name))) {
         None => Ok(given),
-        Some(name) if choices.is_empty() => {
-            Err(error!(Invalid, "no back end is left for the provider {name:?}: write BACKEND:{name}"))
-        }
+        Some(name) if choices.is_empty() => Err(error!(
+            Invalid,
+            "no back end is left for the provider {name:?}: write BACKEND:{name}"
+        )),
         Some(name) => Err(error!(
             Invalid,
             "none of these back ends has the provider {name:?}: choose from {}",

@@ -39,7 +39,9 @@ impl Plan {
             }
             let (unit, sizes) = match test.sizes() {
                 Sizes::Only(size) => (1, vec![size]),
-                Sizes::Any { unit, first, last } if asked.is_empty() => (unit, doubling(first, last).collect()),
+                Sizes::Any { unit, first, last } if asked.is_empty() => {
+                    (unit, doubling(first, last).collect())
+                }
                 Sizes::Any { unit, .. } => (unit, asked.clone()),
             };
             for case in sizes.into_iter().map(|bytes| Case { test, bytes }) {

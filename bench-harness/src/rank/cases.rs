@@ -25,7 +25,12 @@ pub(super) struct Session<'a, T> {
 }
 
 impl<'a, T: Transport> Session<'a, T> {
-    pub(super) fn run(lane: Lane<T>, plan: &'a Plan, rounds: u32, events: Events<'a>) -> Result<()> {
+    pub(super) fn run(
+        lane: Lane<T>,
+        plan: &'a Plan,
+        rounds: u32,
+        events: Events<'a>,
+    ) -> Result<()> {
         let mut session = Session { lane, plan, events, baseline: None, pass: 0 };
         // Reported before the lane closes, so that the cause comes ahead of its effects.
         session.run_rounds(rounds).inspect_err(|error| events(Event::failed(error)))?;
@@ -91,7 +96,10 @@ impl<'a, T: Transport> Session<'a, T> {
     fn open_baseline(&mut self) -> Result<Box<dyn Baseline>> {
         let (job, settings) = (self.lane.contexts[0].job().clone(), &self.plan.settings);
         if settings.channels > 1 || settings.bidirectional || job.size() == 1 {
-            return Err(error!(Unsupported, "baselines run one way, on one channel, between ranks"));
+            return Err(error!(
+                Unsupported,
+                "baselines run one way, on one channel, between ranks"
+            ));
         }
         let longest = self.plan.cases.iter().map(|case| case.span(settings)).max();
         let opened = baseline::open(Pairing {
@@ -125,9 +133,11 @@ impl<'a, T: Transport> Session<'a, T> {
     fn protocols(&mut self, before: [u64; Protocol::ALL.len()]) -> Result<Vec<Protocol>> {
         let now = self.carried();
         let used: Vec<_> = now.iter().zip(before).map(|(now, before)| *now > before).collect();
-        let any = |all: Vec<Vec<bool>>| (0..now.len()).map(|i| all.iter().any(|lane| lane[i])).collect();
+        let any =
+            |all: Vec<Vec<bool>>| (0..now.len()).map(|i| all.iter().any(|lane| lane[i])).collect();
         let used: Vec<bool> = self.lane.combine(used, any)?;
-        let mut protocols: Vec<_> = Protocol::ALL.into_iter().zip(used).filter_map(|(p, used)| used.then_some(p)).collect();
+        let mut protocols: Vec<_> =
+            Protocol::ALL.into_iter().zip(used).filter_map(|(p, used)| used.then_some(p)).collect();
         // The harness's own messages are always eager.
         if protocols.len() > 1 {
             protocols.retain(|&protocol| protocol != Protocol::Eager);
@@ -150,7 +160,9 @@ impl<'a, T: Transport> Session<'a, T> {
             clocked: role.leads,
             pass: &mut self.pass,
         };
-        let blame = |whose: &str, error: transport::Error| if whose.is_empty() { error } else { error.during(whose) };
+        let blame = |whose: &str, error: transport::Error| {
+            if whose.is_empty() { error } else { error.during(whose) }
+        };
         let mut laps = Vec::new();
         for (contender, whose) in &mut contenders {
             watch.check(*contender).map_err(|error| blame(whose, error))?;
@@ -171,7 +183,8 @@ impl<'a, T: Transport> Session<'a, T> {
         let usec = |seconds: &f64| seconds * 1e6 / case.test.operations(settings) as f64;
         let protocols = self.protocols(before)?;
         let names: Vec<_> = protocols.iter().map(|p| format!("{p:?}").to_lowercase()).collect();
-        let leaders = self.lane.combine(role.leads, |all| all.iter().filter(|&&leads| leads).count())?;
+        let leaders =
+            self.lane.combine(role.leads, |all| all.iter().filter(|&&leads| leads).count())?;
         Ok(Measurement {
             usec: laps[0].seconds.iter().map(usec).collect(),
             baseline_usec: laps[1..].iter().flat_map(|laps| &laps.seconds).map(usec).collect(),

@@ -41,7 +41,12 @@ impl<T: Transport> Library<T> {
     }
 
     /// Builds the sides, and says which interface they call.
-    pub(super) fn build(&mut self, lane: &mut Lane<T>, case: Case, settings: &Settings) -> Result<Api> {
+    pub(super) fn build(
+        &mut self,
+        lane: &mut Lane<T>,
+        case: Case,
+        settings: &Settings,
+    ) -> Result<Api> {
         let mut called = Api::Callbacks;
         for channel in 0..lane.contexts.len() {
             let sides;
@@ -60,7 +65,9 @@ impl<T: Transport> Library<T> {
 
 impl<T: Transport> Contender<T> for Library<T> {
     fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()> {
-        self.sides.iter_mut().try_for_each(|(channel, side)| side.arm(&mut lane.contexts[*channel], pass))
+        self.sides
+            .iter_mut()
+            .try_for_each(|(channel, side)| side.arm(&mut lane.contexts[*channel], pass))
     }
 
     fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()> {
@@ -72,7 +79,8 @@ impl<T: Transport> Contender<T> for Library<T> {
             side.start(&mut lane.contexts[*channel], iterations)?;
         }
         lane.serve_until(|contexts| {
-            let mut polls = active.iter_mut().map(|(channel, side)| side.poll(&mut contexts[*channel]));
+            let mut polls =
+                active.iter_mut().map(|(channel, side)| side.poll(&mut contexts[*channel]));
             let over = polls.try_fold(true, |all, over| over.map(|over| all && over));
             over.map(|over| over.then_some(())).transpose()
         })?
@@ -80,6 +88,8 @@ impl<T: Transport> Contender<T> for Library<T> {
 
     fn verify(&mut self, lane: &mut Lane<T>) -> Result<()> {
         lane.alarm.check()?;
-        self.sides.iter_mut().try_for_each(|(channel, side)| side.verify(&mut lane.contexts[*channel]))
+        self.sides
+            .iter_mut()
+            .try_for_each(|(channel, side)| side.verify(&mut lane.contexts[*channel]))
     }
 }

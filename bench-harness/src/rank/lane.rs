@@ -114,8 +114,12 @@ impl<T: Transport> Lane<T> {
         let (rank, half) = (here.rank(), size / 2);
         let (partner, role) = match rank {
             _ if size == 1 => (rank, Role { leads: true, follows: true }),
-            _ if rank < half => (rank + half, Role { leads: true, follows: settings.bidirectional }),
-            _ if rank < 2 * half => (rank - half, Role { leads: settings.bidirectional, follows: true }),
+            _ if rank < half => {
+                (rank + half, Role { leads: true, follows: settings.bidirectional })
+            }
+            _ if rank < 2 * half => {
+                (rank - half, Role { leads: settings.bidirectional, follows: true })
+            }
             _ => (rank, Role::default()),
         };
         let lanes = if settings.threads { settings.channels } else { 1 };
@@ -163,7 +167,8 @@ impl<T: Transport> Lane<T> {
         mut ready: impl FnMut(&mut [T]) -> Option<R>,
     ) -> Result<R> {
         let alarm = &self.alarm;
-        let mut ready = |contexts: &mut [T]| ready(contexts).map(Ok).or_else(|| alarm.check().err().map(Err));
+        let mut ready =
+            |contexts: &mut [T]| ready(contexts).map(Ok).or_else(|| alarm.check().err().map(Err));
         // A target does not see what the fabric serves, so the library would let it fall asleep.
         if let [only] = &mut self.contexts[..]
             && (self.crowded || !only.job().info().limits.rma)

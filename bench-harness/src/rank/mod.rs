@@ -21,12 +21,20 @@ use crate::results::Wiring;
 /// What ranks tell whoever keeps the results. Only failures come from any rank but the first.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
-    Opened { wiring: Wiring, hosts: Vec<String>, pinning: Vec<String>, crowded: bool },
+    Opened {
+        wiring: Wiring,
+        hosts: Vec<String>,
+        pinning: Vec<String>,
+        crowded: bool,
+    },
     /// The case with this index in the plan has begun. The next two are about it.
     Started(usize),
     Measured(Measurement),
     Skipped(String),
-    Failed { message: String, cause: Cause },
+    Failed {
+        message: String,
+        cause: Cause,
+    },
 }
 
 /// What kind of failure a rank has met.
@@ -128,7 +136,9 @@ impl Turn<'_> {
         std::thread::scope(|scope| {
             let spawn = |(number, group)| scope.spawn(move || run_lane(number, group));
             let lanes: Vec<_> = groups.into_iter().enumerate().map(spawn).collect();
-            lanes.into_iter().try_for_each(|lane| lane.join().unwrap_or_else(|panic| resume_unwind(panic)))
+            lanes
+                .into_iter()
+                .try_for_each(|lane| lane.join().unwrap_or_else(|panic| resume_unwind(panic)))
         })
     }
 }
@@ -136,7 +146,8 @@ impl Turn<'_> {
 fn pin(cpu: usize) -> Result<()> {
     let mut only = CpuSet::new();
     only.set(cpu);
-    sched_setaffinity(None, &only).map_err(|cause| error!(Unavailable, "cannot pin to CPU {cpu}: {cause}"))
+    sched_setaffinity(None, &only)
+        .map_err(|cause| error!(Unavailable, "cannot pin to CPU {cpu}: {cause}"))
 }
 
 /// The CPUs that this thread may use, such as `0-3,8`.

@@ -117,7 +117,11 @@ impl<T: Transport> Stopwatch<'_, T> {
     }
 
     /// Times one more batch, if one is due, and says whether it was.
-    pub(super) fn lap(&mut self, contender: &mut dyn Contender<T>, laps: &mut Laps) -> Result<bool> {
+    pub(super) fn lap(
+        &mut self,
+        contender: &mut dyn Contender<T>,
+        laps: &mut Laps,
+    ) -> Result<bool> {
         let count = match self.settings.iterations {
             Some(total) => total.div_ceil(COUNTED_BATCHES).min(total - laps.iterations),
             None if laps.spent >= self.share(BATCHES) && laps.seconds.len() >= LEAST_BATCHES => 0,

@@ -67,10 +67,16 @@ pub(crate) fn write(args: &ReportArgs) -> Result<ExitCode> {
 fn destination(path: &Path, inputs: &[PathBuf]) -> Result<Destination> {
     let real = fs::canonicalize(path).ok();
     if real.is_some() && inputs.iter().any(|input| fs::canonicalize(input).ok() == real) {
-        return Err(error!(Invalid, "{} is one of the files to read: choose another --output", path.display()));
+        return Err(error!(
+            Invalid,
+            "{} is one of the files to read: choose another --output",
+            path.display()
+        ));
     }
     match path.extension().and_then(|it| it.to_str()).map(str::to_lowercase).as_deref() {
-        Some("svg") => Err(error!(Invalid, "a report has several plots: write them with --svg FOLDER")),
+        Some("svg") => {
+            Err(error!(Invalid, "a report has several plots: write them with --svg FOLDER"))
+        }
         Some("json") => Err(error!(Invalid, "a report is html, a table or csv, not json")),
         _ => Destination::new(path),
     }
@@ -101,7 +107,8 @@ fn write_plots(folder: &Path, groups: &[Group<'_>], palette: &Palette) -> Result
         used.push(test);
         for quantity in Quantity::ALL {
             if let Some(svg) = plot::draw(group, quantity, palette)? {
-                Destination::new(&folder.join(format!("{stem}-{}.svg", quantity.name())))?.write(&svg)?;
+                Destination::new(&folder.join(format!("{stem}-{}.svg", quantity.name())))?
+                    .write(&svg)?;
             }
         }
     }

@@ -36,23 +36,37 @@ fn remark(text: &str) -> String {
     element("p", r#" class="remark""#, text) + "\n"
 }
 
-pub(super) fn render(files: &[(&str, &Results)], groups: &[Group<'_>], palette: &Palette) -> Result<String> {
-    let links = groups.iter().enumerate().map(|(n, it)| element("a", &format!(r##" href="#test-{n}""##), it.test));
+pub(super) fn render(
+    files: &[(&str, &Results)],
+    groups: &[Group<'_>],
+    palette: &Palette,
+) -> Result<String> {
+    let links = groups
+        .iter()
+        .enumerate()
+        .map(|(n, it)| element("a", &format!(r##" href="#test-{n}""##), it.test));
     let mut page = format!("{HEAD}<nav>{}</nav>\n{READING}", links.collect::<Vec<_>>().join("\n"));
     for (name, file) in files {
         let facts = file.machine.facts().into_iter();
-        let facts: String = facts.map(|(name, value)| element("dt", "", name) + &element("dd", "", &value)).collect();
+        let facts: String = facts
+            .map(|(name, value)| element("dt", "", name) + &element("dd", "", &value))
+            .collect();
         let remarks: String = file.remarks().iter().map(|text| remark(text)).collect();
-        page += &format!("<section class=\"machine\">\n{}\n<dl>{facts}</dl>\n{remarks}</section>\n", element("h2", "", name));
+        page += &format!(
+            "<section class=\"machine\">\n{}\n<dl>{facts}</dl>\n{remarks}</section>\n",
+            element("h2", "", name)
+        );
     }
     for (number, group) in groups.iter().enumerate() {
-        page += &format!("<section id=\"test-{number}\">\n{}</section>\n", section(group, palette)?);
+        page +=
+            &format!("<section id=\"test-{number}\">\n{}</section>\n", section(group, palette)?);
     }
     Ok(page + "</body>\n</html>\n")
 }
 
 fn section(group: &Group<'_>, palette: &Palette) -> Result<String> {
-    let mut html = format!("{}\n{}\n", element("h2", "", group.test), element("p", "", &group.conditions));
+    let mut html =
+        format!("{}\n{}\n", element("h2", "", group.test), element("p", "", &group.conditions));
     html.extend(group.unequal_wires().as_deref().map(remark));
     html += "<div class=\"plots\">\n";
     for quantity in Quantity::ALL {
@@ -63,14 +77,21 @@ fn section(group: &Group<'_>, palette: &Palette) -> Result<String> {
         html += &html_table(&table::grid(group, &group.series, true));
     } else {
         html += &html_table(&table::grid(group, &group.series, false));
-        let each: String = group.series.iter().map(|it| html_table(&table::grid(group, [it], true))).collect();
-        html += &format!("<details>\n<summary>Spread, bandwidth and protocol of each</summary>\n{each}</details>\n");
+        let each: String =
+            group.series.iter().map(|it| html_table(&table::grid(group, [it], true))).collect();
+        html += &format!(
+            "<details>\n<summary>Spread, bandwidth and protocol of each</summary>\n{each}</details>\n"
+        );
     }
     for series in &group.series {
         let emulated = series.points.values().filter(|entry| entry.emulated);
         let sizes: Vec<_> = emulated.map(|entry| show_size(entry.bytes)).collect();
         if !sizes.is_empty() {
-            let at = if sizes.len() == series.points.len() { "every size".into() } else { sizes.join(", ") + " bytes" };
+            let at = if sizes.len() == series.points.len() {
+                "every size".into()
+            } else {
+                sizes.join(", ") + " bytes"
+            };
             html += &remark(&format!("* Emulated with messages on {}, at {at}.", series.label));
         }
     }
@@ -78,13 +99,25 @@ fn section(group: &Group<'_>, palette: &Palette) -> Result<String> {
 }
 
 fn html_table(grid: &Grid) -> String {
-    let class = |heading: &Heading| if let Heading::Text(_) = heading { r#" class="text""# } else { "" };
-    let spans: String = grid.spans.iter().map(|(title, count)| element("th", &format!(r#" colspan="{count}""#), title)).collect();
-    let titles: String = grid.headings.iter().map(|it| element("th", class(it), it.title())).collect();
+    let class =
+        |heading: &Heading| if let Heading::Text(_) = heading { r#" class="text""# } else { "" };
+    let spans: String = grid
+        .spans
+        .iter()
+        .map(|(title, count)| element("th", &format!(r#" colspan="{count}""#), title))
+        .collect();
+    let titles: String =
+        grid.headings.iter().map(|it| element("th", class(it), it.title())).collect();
     let row = |cells: &Vec<Cell>| {
-        let cells: String = cells.iter().zip(&grid.headings).map(|(cell, it)| element("td", class(it), &cell.text)).collect();
+        let cells: String = cells
+            .iter()
+            .zip(&grid.headings)
+            .map(|(cell, it)| element("td", class(it), &cell.text))
+            .collect();
         format!("<tr>{cells}</tr>\n")
     };
     let rows: String = grid.rows.iter().map(row).collect();
-    format!("<div class=\"table\"><table>\n<thead><tr>{spans}</tr><tr>{titles}</tr></thead>\n<tbody>\n{rows}</tbody></table></div>\n")
+    format!(
+        "<div class=\"table\"><table>\n<thead><tr>{spans}</tr><tr>{titles}</tr></thead>\n<tbody>\n{rows}</tbody></table></div>\n"
+    )
 }

@@ -1,6 +1,9 @@
 //! Log-log plots, as SVG.
 
-use plotters::coord::combinators::BindKeyPoints;
+use std::ops::Range;
+
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 use transport::{Result, error};
 
@@ -40,12 +43,17 @@ impl Quantity {
     }
 
     fn axis(self) -> &'static str {
-        if self == Self::Latency { "microseconds (lower is better)" } else { "MB/s (higher is better)" }
+        if self == Self::Latency {
+            "microseconds (lower is better)"
+        } else {
+            "MB/s (higher is better)"
+        }
     }
 
     /// The decimal logarithm of what a time of `usec` means for `entry`, if it has one.
     fn level(self, entry: &Entry, usec: f64) -> Option<f64> {
-        let value = if self == Self::Latency { usec } else { entry.bandwidth() * entry.usec / usec };
+        let value =
+            if self == Self::Latency { usec } else { entry.bandwidth() * entry.usec / usec };
         Some(value.log10()).filter(|level| level.is_finite())
     }
 }
@@ -56,13 +64,49 @@ pub(super) struct Palette(Vec<String>);
 impl Palette {
     pub(super) fn new(groups: &[Group<'_>]) -> Self {
         let mut labels = Vec::new();
-        groups.iter().flat_map(|group| &group.series).for_each(|it| push_new(&mut labels, it.label.clone()));
+        groups
+            .iter()
+            .flat_map(|group| &group.series)
+            .for_each(|it| push_new(&mut labels, it.label.clone()));
         Palette(labels)
     }
 
     fn colour(&self, label: &str) -> RGBColor {
         COLOURS[self.0.iter().position(|other| other == label).unwrap_or(0) % COLOURS.len()]
     }
+}
+
+/// An axis of logarithms, with a label at each of its ticks.
+struct Axis {
+    range: Range<f64>,
+    ticks: Vec<(f64, String)>,
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, limit: (i32, i32)) -> i32 {
+        RangedCoordf64::from(self.range()).map(value, limit)
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, _: Hint) -> Vec<f64> {
+        self.ticks.iter().map(|tick| tick.0).collect()
+    }
+
+    fn range(&self) -> Range<f64> {
+        self.range.clone()
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, at: &f64) -> String {
+        self.ticks.iter().find(|tick| tick.0 == *at).map(|tick| tick.1.clone()).unwrap_or_default()
+    }
+}
+
+fn show_level(level: f64) -> String {
+    format!("{:.*}", -level.floor().min(0.0) as usize, 10f64.powf(level))
 }
 
 /// The binary logarithm of a size. Size 0 stands one step before size 1.
@@ -86,18 +130,26 @@ fn size_ticks(sizes: &[usize]) -> Vec<usize> {
 fn level_ticks(low: f64, high: f64) -> Vec<f64> {
     let steps: &[f64] = if high - low > 2.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
     let decades = low.floor() as i32 - 1..=high.ceil() as i32 + 1;
-    let all: Vec<_> = decades.flat_map(|decade| steps.iter().map(move |step| f64::from(decade) + step.log10())).collect();
-    all[all.partition_point(|&tick| tick < low) - 1..=all.partition_point(|&tick| tick <= high)].to_vec()
+    let all: Vec<_> = decades
+        .flat_map(|decade| steps.iter().map(move |step| f64::from(decade) + step.log10()))
+        .collect();
+    all[all.partition_point(|&tick| tick < low) - 1..=all.partition_point(|&tick| tick <= high)]
+        .to_vec()
 }
 
 /// A line for each series, bars between its quartiles, and a dashed line for its baseline.
 /// `None` if there is nothing to draw, as for the bandwidth of a barrier.
-pub(super) fn draw(group: &Group<'_>, quantity: Quantity, palette: &Palette) -> Result<Option<String>> {
+pub(super) fn draw(
+    group: &Group<'_>,
+    quantity: Quantity,
+    palette: &Palette,
+) -> Result<Option<String>> {
     let levels = group.entries().flat_map(|entry| {
         let times = [Some(entry.usec), entry.q1_usec, entry.q3_usec, entry.baseline_usec];
         times.into_iter().flatten().filter_map(move |usec| quantity.level(entry, usec))
     });
-    let Some((low, high)) = levels.map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))) else {
+    let Some((low, high)) = levels.map(|it| (it, it)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    else {
         return Ok(None);
     };
     let mut svg = String::new();
@@ -126,10 +178,15 @@ fn paint(
         .x_label_area_size(42)
         .y_label_area_size(72)
         .build_cartesian_2d(
-            across.with_key_points(ticks.iter().map(|&size| position(size)).collect()),
-            (levels[0]..levels[levels.len() - 1]).with_key_points(levels.clone()),
+            Axis {
+                range: across,
+                ticks: ticks.iter().map(|&size| (position(size), show_size(size))).collect(),
+            },
+            Axis {
+                range: levels[0]..levels[levels.len() - 1],
+                ticks: levels.iter().map(|&level| (level, show_level(level))).collect(),
+            },
         )?;
-    let size_at = |at: &f64| ticks.iter().find(|&&size| position(size) == *at).map(|&it| show_size(it));
     chart
         .configure_mesh()
         .bold_line_style(BLACK.mix(0.12))
@@ -137,18 +194,21 @@ fn paint(
         .label_style((FONT, 15))
         .x_desc("bytes")
         .y_desc(quantity.axis())
-        .x_label_formatter(&|at| size_at(at).unwrap_or_default())
-        .y_label_formatter(&|level| format!("{:.*}", -level.floor().min(0.0) as usize, 10f64.powf(*level)))
         .draw()?;
 
     for (line, series) in (0..).zip(&group.series) {
         let colour = palette.colour(&series.label);
-        let point = |entry: &Entry, usec: Option<f64>| Some((position(entry.bytes), quantity.level(entry, usec?)?));
+        let point = |entry: &Entry, usec: Option<f64>| {
+            Some((position(entry.bytes), quantity.level(entry, usec?)?))
+        };
         let entries = || series.points.values();
         let medians = || entries().filter_map(|it| point(it, Some(it.usec)));
         let baseline: Vec<_> = entries().filter_map(|it| point(it, it.baseline_usec)).collect();
-        let bars = entries().filter_map(|it| Some([point(it, it.q1_usec)?, point(it, it.q3_usec)?]));
-        chart.draw_series(bars.map(|ends| PathElement::new(ends, colour.mix(0.35).stroke_width(7))))?;
+        let bars =
+            entries().filter_map(|it| Some([point(it, it.q1_usec)?, point(it, it.q3_usec)?]));
+        chart.draw_series(
+            bars.map(|ends| PathElement::new(ends, colour.mix(0.35).stroke_width(7))),
+        )?;
         chart.draw_series(baseline.iter().map(|&at| Circle::new(at, 3, colour)))?;
         chart.draw_series(DashedLineSeries::new(baseline, 4, 4, colour.into()))?;
         chart.draw_series(LineSeries::new(medians(), colour.stroke_width(2)))?;
@@ -157,12 +217,21 @@ fn paint(
         let top = line * LEGEND_LINE as i32;
         legend.draw(&PathElement::new([(84, top + 6), (108, top + 6)], colour.stroke_width(3)))?;
         let wire = Some(&series.sample().wiring.wire).filter(|wire| !wire.is_empty());
-        let label = wire.iter().fold(series.label.clone(), |label, wire| format!("{label} ({wire})"));
+        let label =
+            wire.iter().fold(series.label.clone(), |label, wire| format!("{label} ({wire})"));
         legend.draw(&Text::new(printable(&label), (116, top), (FONT, 15)))?;
     }
-    let dashes = if group.entries().any(|it| it.baseline_usec.is_some()) { " Dashes: the bare API." } else { "" };
+    let dashes = if group.entries().any(|it| it.baseline_usec.is_some()) {
+        " Dashes: the bare API."
+    } else {
+        ""
+    };
     let top = (group.series.len() as u32 * LEGEND_LINE) as i32;
     let key = (FONT, 14).into_font().color(&RGBColor(90, 90, 90));
-    legend.draw(&Text::new(format!("Points: medians. Bars: quartiles.{dashes}"), (84, top), key))?;
+    legend.draw(&Text::new(
+        format!("Points: medians. Bars: quartiles.{dashes}"),
+        (84, top),
+        key,
+    ))?;
     sheet.present()
 }

@@ -8,8 +8,18 @@ use serde::{Deserialize, Serialize};
 const SETTING_PREFIXES: [&str; 5] = ["FI_", "UCX_", "OMPI_", "MPIR_CVAR_", "TRANSPORT_"];
 /// Marks of variables that carry a secret, or with which a launcher tells its ranks apart.
 const PRIVATE: [&str; 12] = [
-    "SECRET", "KEY", "TOKEN", "PASSW", "CREDENTIAL", "PRECONDITION", "_URI", "JOBID", "OMPI_ARGV",
-    "TRANSPORT_CHANNEL", "TRANSPORT_RANK", "TRANSPORT_SIZE",
+    "SECRET",
+    "KEY",
+    "TOKEN",
+    "PASSW",
+    "CREDENTIAL",
+    "PRECONDITION",
+    "_URI",
+    "JOBID",
+    "OMPI_ARGV",
+    "TRANSPORT_CHANNEL",
+    "TRANSPORT_RANK",
+    "TRANSPORT_SIZE",
 ];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,15 +44,18 @@ impl Machine {
         let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         let model = cpus.lines().find(|line| line.starts_with("model name"));
         let system = rustix::system::uname();
-        let [name, release, architecture] =
-            [system.sysname(), system.release(), system.machine()].map(|text| text.to_string_lossy());
+        let [name, release, architecture] = [system.sysname(), system.release(), system.machine()]
+            .map(|text| text.to_string_lossy());
         let settings = env::vars_os().filter_map(|(name, value)| {
             let name = name.into_string().ok().filter(|name| is_setting(name))?;
             Some((name, value.to_string_lossy().into_owned()))
         });
         let checks = if cfg!(debug_assertions) { "on" } else { "off" };
         Machine {
-            cpu: model.and_then(|line| line.split_once(": ")).map_or(&*architecture, |it| it.1).into(),
+            cpu: model
+                .and_then(|line| line.split_once(": "))
+                .map_or(&*architecture, |it| it.1)
+                .into(),
             cores: thread::available_parallelism().map_or(1, usize::from),
             kernel: format!("{name} {release} {architecture}"),
             versions: [(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())].into(),
@@ -55,7 +68,10 @@ impl Machine {
     /// Each fact that is known, with its name.
     pub(crate) fn facts(&self) -> Vec<(&'static str, String)> {
         let join = |map: &BTreeMap<_, _>, between| {
-            map.iter().map(|(name, value)| format!("{name}{between}{value}")).collect::<Vec<_>>().join("; ")
+            map.iter()
+                .map(|(name, value)| format!("{name}{between}{value}"))
+                .collect::<Vec<_>>()
+                .join("; ")
         };
         let cores = if self.cores > 0 { self.cores.to_string() } else { String::new() };
         let facts = [

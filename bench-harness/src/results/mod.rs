@@ -104,7 +104,11 @@ impl Wiring {
 
     /// The wire and its device.
     pub(crate) fn medium(&self) -> String {
-        if self.device.is_empty() { self.wire.clone() } else { format!("{} on {}", self.wire, self.device) }
+        if self.device.is_empty() {
+            self.wire.clone()
+        } else {
+            format!("{} on {}", self.wire, self.device)
+        }
     }
 }
 
@@ -171,9 +175,16 @@ pub(crate) struct Failure {
 impl Results {
     /// A sentence for each thing that a reader of the figures must know: what is missing, and why.
     pub(crate) fn remarks(&self) -> Vec<String> {
-        let skipped = self.skipped.iter().map(|it| ("Skipped", &it.backend, &it.test, it.bytes, &it.reason));
+        let skipped =
+            self.skipped.iter().map(|it| ("Skipped", &it.backend, &it.test, it.bytes, &it.reason));
         let bare = self.results.iter().filter_map(|it| {
-            Some(("No baseline for", &it.wiring.backend, &it.test, it.bytes, it.no_baseline.as_ref()?))
+            Some((
+                "No baseline for",
+                &it.wiring.backend,
+                &it.test,
+                it.bytes,
+                it.no_baseline.as_ref()?,
+            ))
         });
         let mut merged = Vec::<(_, Vec<&String>, Vec<usize>)>::new();
         for (what, backend, test, bytes, reason) in skipped.chain(bare) {
@@ -188,10 +199,17 @@ impl Results {
         let missing = merged.into_iter().map(|((what, backend, reason), tests, sizes)| {
             let tests: Vec<_> = tests.into_iter().map(String::as_str).collect();
             let sizes: Vec<_> = sizes.into_iter().map(show_size).collect();
-            format!("{what} {} ({} bytes) on {backend}: {reason}.", tests.join(", "), sizes.join(", "))
+            format!(
+                "{what} {} ({} bytes) on {backend}: {reason}.",
+                tests.join(", "),
+                sizes.join(", ")
+            )
         });
-        let failed = self.failures.iter().map(|it| format!("{} failed: {}.", it.backend, it.message));
-        let interrupted = self.interrupted.then(|| "The run was interrupted: these are the results so far.".into());
+        let failed =
+            self.failures.iter().map(|it| format!("{} failed: {}.", it.backend, it.message));
+        let interrupted = self
+            .interrupted
+            .then(|| "The run was interrupted: these are the results so far.".into());
         missing.chain(failed).chain(interrupted).collect()
     }
 }
@@ -218,7 +236,10 @@ mod tests {
 
     #[test]
     fn quantiles_interpolate() {
-        assert_eq!([0.0, 0.25, 0.5, 1.0].map(|q| quantile(&[4.0, 1.0, 3.0, 2.0], q)), [1.0, 1.75, 2.5, 4.0]);
+        assert_eq!(
+            [0.0, 0.25, 0.5, 1.0].map(|q| quantile(&[4.0, 1.0, 3.0, 2.0], q)),
+            [1.0, 1.75, 2.5, 4.0]
+        );
         assert_eq!(quantile(&[7.0], 0.99), 7.0);
     }
 }

@@ -36,10 +36,13 @@ fn parse(path: &Path) -> Result<Results, String> {
         _ => osu::parse(&text)?,
     };
     for entry in &results.results {
-        let times = [Some(entry.usec), entry.q1_usec, entry.q3_usec, entry.p99_usec, entry.baseline_usec];
+        let times =
+            [Some(entry.usec), entry.q1_usec, entry.q3_usec, entry.p99_usec, entry.baseline_usec];
         if let Some(time) = times.into_iter().flatten().find(|time| !TIMES.contains(time)) {
             let (test, bytes) = (&entry.test, entry.bytes);
-            return Err(format!("{test} of {bytes} bytes took {time} microseconds, which is no time"));
+            return Err(format!(
+                "{test} of {bytes} bytes took {time} microseconds, which is no time"
+            ));
         }
     }
     Ok(results)

@@ -27,7 +27,8 @@ impl<'a> Series<'a> {
     }
 
     fn takes(&self, source: &str, entry: &Entry) -> bool {
-        (self.source, &self.first.wiring, &self.first.variant) == (source, &entry.wiring, &entry.variant)
+        (self.source, &self.first.wiring, &self.first.variant)
+            == (source, &entry.wiring, &entry.variant)
             && !self.points.contains_key(&entry.bytes)
     }
 }
@@ -50,10 +51,15 @@ impl<'a> Group<'a> {
 
     /// A warning, if its series did not all run on the same wire.
     pub(crate) fn unequal_wires(&self) -> Option<String> {
-        let known = self.series.iter().map(|it| (&it.label, &it.first.wiring.wire)).filter(|it| !it.1.is_empty());
+        let known = self
+            .series
+            .iter()
+            .map(|it| (&it.label, &it.first.wiring.wire))
+            .filter(|it| !it.1.is_empty());
         let mut wires = BTreeMap::<_, Vec<&str>>::new();
         known.for_each(|(label, wire)| wires.entry(wire).or_default().push(label));
-        let parts: Vec<_> = wires.iter().map(|(wire, who)| format!("{wire} ({})", who.join(", "))).collect();
+        let parts: Vec<_> =
+            wires.iter().map(|(wire, who)| format!("{wire} ({})", who.join(", "))).collect();
         (parts.len() > 1).then(|| format!("These ran on different wires: {}.", parts.join("; ")))
     }
 
@@ -63,9 +69,12 @@ impl<'a> Group<'a> {
         let mut shared = common(phrases.iter().filter(|phrases| !phrases.is_empty()).cloned());
         for (series, phrases) in self.series.iter_mut().zip(phrases) {
             let own = phrases.into_iter().filter(|phrase| !shared.contains(phrase));
-            series.label = own.fold(series.first.wiring.label(), |label, it| format!("{label}, {it}"));
+            series.label =
+                own.fold(series.first.wiring.label(), |label, it| format!("{label}, {it}"));
         }
-        self.tell_apart(|_, series| Some(series.source.into()).filter(|name: &String| !name.is_empty()));
+        self.tell_apart(|_, series| {
+            Some(series.source.into()).filter(|name: &String| !name.is_empty())
+        });
         self.tell_apart(|index, _| Some((index + 1).to_string()));
         let ranks = self.series[0].first.wiring.ranks;
         shared.insert(0, format!("{ranks} rank{}", if ranks == 1 { "" } else { "s" }));
@@ -85,7 +94,9 @@ impl<'a> Group<'a> {
 }
 
 /// Groups results, each given with the name of the file that it came from.
-pub(crate) fn group<'a>(entries: impl Iterator<Item = (&'a str, &'a Entry)> + Clone) -> Vec<Group<'a>> {
+pub(crate) fn group<'a>(
+    entries: impl Iterator<Item = (&'a str, &'a Entry)> + Clone,
+) -> Vec<Group<'a>> {
     let kind = |entry: &'a Entry| (entry.test.as_str(), entry.wiring.ranks, &entry.variant.layout);
     let mut kinds = Vec::new();
     entries.clone().for_each(|(_, entry)| push_new(&mut kinds, kind(entry)));
@@ -109,11 +120,14 @@ pub(crate) fn group<'a>(entries: impl Iterator<Item = (&'a str, &'a Entry)> + Cl
 
 /// The phrases that are in every list.
 pub(crate) fn common(lists: impl Iterator<Item = Vec<String>>) -> Vec<String> {
-    let both = |ours: Vec<_>, theirs: Vec<_>| ours.into_iter().filter(|it| theirs.contains(it)).collect();
+    let both =
+        |ours: Vec<_>, theirs: Vec<_>| ours.into_iter().filter(|it| theirs.contains(it)).collect();
     lists.reduce(both).unwrap_or_default()
 }
 
 /// The results of these files, each with its file's name.
-pub(crate) fn sourced<'a>(files: &[(&'a str, &'a Results)]) -> impl Iterator<Item = (&'a str, &'a Entry)> + Clone {
+pub(crate) fn sourced<'a>(
+    files: &[(&'a str, &'a Results)],
+) -> impl Iterator<Item = (&'a str, &'a Entry)> + Clone {
     files.iter().flat_map(|&(name, file)| file.results.iter().map(move |entry| (name, entry)))
 }

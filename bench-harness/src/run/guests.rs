@@ -80,7 +80,11 @@ fn local_end(address: &str, listens: bool) -> Result<Option<IpAddr>> {
         if listens {
             return Ok(Some(socket.ip()).filter(|ip| !ip.is_unspecified()));
         }
-        let any: IpAddr = if socket.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let any: IpAddr = if socket.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
         // Connecting a datagram socket only looks up the route.
         let probe = UdpSocket::bind((any, 0))?;
         probe.connect(socket)?;
@@ -92,7 +96,8 @@ fn local_end(address: &str, listens: bool) -> Result<Option<IpAddr>> {
 fn wait_for_guest(context: &mut Context, address: &str, given: Option<String>) -> Result<Process> {
     let secret = given.clone().map_or_else(fresh_secret, Ok)?;
     let address = context.job().listen(address, &secret)?;
-    let shown = if given.is_some() { format!("the same {SECRET}") } else { format!("{SECRET}={secret}") };
+    let shown =
+        if given.is_some() { format!("the same {SECRET}") } else { format!("{SECRET}={secret}") };
     output::note(format_args!("waiting: run the same tests with {shown} and --connect {address}"));
     context.wait_for(|context| context.job().guests().pop())
 }

@@ -106,7 +106,9 @@ fn take_turn(
     let turn = Turn { plan, column, rounds, pin: !matches!(ranks, Ranks::Launcher), events };
     match ranks {
         Ranks::Own(count) => {
-            return spawn::supervise(&turn, *count).inspect_err(|it| events(Event::failed(it))).ok()?;
+            return spawn::supervise(&turn, *count)
+                .inspect_err(|it| events(Event::failed(it)))
+                .ok()?;
         }
         Ranks::Launcher => drop(turn.run(Options::new())),
         Ranks::Guests(link) => drop(link.run(&turn)),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use transport::launch::settings::variable;
 use transport::Result;
+use transport::launch::settings::variable;
 
 use super::tally;
 use crate::cli::RunArgs;
@@ -61,15 +61,28 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
-    pub(super) fn new(args: &RunArgs, plan: &Plan, columns: &[Column], launched: bool) -> Result<Self> {
-        let prints = !launched || RANK_VARIABLES.into_iter().find_map(variable).is_none_or(|rank| rank == "0");
+    pub(super) fn new(
+        args: &RunArgs,
+        plan: &Plan,
+        columns: &[Column],
+        launched: bool,
+    ) -> Result<Self> {
+        let prints = !launched
+            || RANK_VARIABLES.into_iter().find_map(variable).is_none_or(|rank| rank == "0");
         let path = args.output.as_deref().filter(|path| prints && *path != "-");
         let steps = plan.cases.len() * columns.len() * plan.rounds as usize;
         let progress = if prints { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
-        if let Ok(style) = ProgressStyle::with_template("{bar:24} {percent:>3}% {elapsed:>3} {wide_msg}") {
+        if let Ok(style) =
+            ProgressStyle::with_template("{bar:24} {percent:>3}% {elapsed:>3} {wide_msg}")
+        {
             progress.set_style(style);
         }
-        let record = |column: &Column| Record { column: column.clone(), wiring: None, cases: BTreeMap::new(), troubles: Vec::new() };
+        let record = |column: &Column| Record {
+            column: column.clone(),
+            wiring: None,
+            cases: BTreeMap::new(),
+            troubles: Vec::new(),
+        };
         Ok(Recorder {
             plan: plan.clone(),
             records: columns.iter().map(record).collect(),
@@ -96,8 +109,10 @@ impl Recorder {
         match event {
             Event::Opened { wiring, hosts, pinning, crowded } => {
                 if crowded && !std::mem::replace(&mut self.warned, true) {
-                    let threads = if self.plan.settings.threads { "the ranks' threads" } else { "ranks" };
-                    let warning = format!("{threads} outnumber cores, so the times include waiting for one");
+                    let threads =
+                        if self.plan.settings.threads { "the ranks' threads" } else { "ranks" };
+                    let warning =
+                        format!("{threads} outnumber cores, so the times include waiting for one");
                     self.progress.suspend(|| output::warn(warning));
                 }
                 hosts.into_iter().for_each(|host| push_new(&mut self.machine.hosts, host));
@@ -133,9 +148,11 @@ impl Recorder {
     pub(super) fn end(&mut self) {
         let record = &self.records[self.current.0];
         // Rank 0 hears of a failure to start, but not the cause of another rank's later one.
-        let is_news = self.prints || record.troubles.iter().any(|it| it.0 == Cause::WrongData || it.0 == Cause::Other);
+        let is_news = self.prints
+            || record.troubles.iter().any(|it| it.0 == Cause::WrongData || it.0 == Cause::Other);
         if let Some(message) = record.failure().filter(|_| is_news) {
-            self.progress.suspend(|| output::complain(format_args!("{}: {message}", record.column)));
+            self.progress
+                .suspend(|| output::complain(format_args!("{}: {message}", record.column)));
         }
     }
 
@@ -152,7 +169,12 @@ impl Recorder {
             for (index, &case) in self.plan.cases.iter().enumerate() {
                 match (record.cases.get(&index), &record.wiring) {
                     (Some(Ok(rounds)), Some(wiring)) => {
-                        all.results.push(tally::entry(case, &self.plan.settings, wiring.clone(), rounds));
+                        all.results.push(tally::entry(
+                            case,
+                            &self.plan.settings,
+                            wiring.clone(),
+                            rounds,
+                        ));
                     }
                     (Some(Err(reason)), _) => skip(case, reason),
                     _ => record.unsuited().into_iter().for_each(|reason| skip(case, reason)),
@@ -178,12 +200,17 @@ impl Recorder {
         }
         let text = self.format.render(&results)?;
         if let Some(file) = &self.file {
-            let is_partial = interrupted || results.results.is_empty() || results.failures.len() == self.records.len();
+            let is_partial = interrupted
+                || results.results.is_empty()
+                || results.failures.len() == self.records.len();
             let saved = save(file, &text, is_partial, results.results.is_empty());
             // If the file cannot take them after all, they are not lost.
             output::print(&if saved.is_ok() { Format::Table.render(&results)? } else { text })?;
             saved?;
-        } else if self.format != Format::Table || !results.results.is_empty() || !results.skipped.is_empty() {
+        } else if self.format != Format::Table
+            || !results.results.is_empty()
+            || !results.skipped.is_empty()
+        {
             output::print(&text)?;
         }
         Ok(succeeded && !results.results.is_empty())

@@ -58,7 +58,10 @@ pub(super) fn supervise(turn: &Turn<'_>, ranks: u32) -> Result<Option<i32>> {
     match report.stop {
         Some(Stop::Interrupted(signal)) => return Ok(Some(signal)),
         _ if report.success() => {}
-        _ => (turn.events)(Event::Failed { message: describe(&report, turn.column), cause: Cause::Exit }),
+        _ => (turn.events)(Event::Failed {
+            message: describe(&report, turn.column),
+            cause: Cause::Exit,
+        }),
     }
     Ok(None)
 }
@@ -105,18 +108,26 @@ fn describe(report: &Report, column: &Column) -> String {
 /// If a supervisor started this process, runs the turn that it ordered.
 pub(super) fn act_as_rank(args: &RunArgs) -> Option<Result<ExitCode>> {
     env::var(ORDERS).ok().map(|orders| {
-        let orders: Orders = serde_json::from_str(&orders).map_err(cannot("read a rank's orders"))?;
+        let orders: Orders =
+            serde_json::from_str(&orders).map_err(cannot("read a rank's orders"))?;
         let pipe = OpenOptions::new().write(true).open(&orders.pipe);
         let pipe = pipe.map_err(cannot("reach the harness that started this rank"))?;
         let events = |event: Event| {
             let line = serde_json::to_string(&event).unwrap_or_default() + "\n";
             // A failed rank goes at once: closing would wait for peers that may never advance.
-            if (&pipe).write_all(line.as_bytes()).is_err() || matches!(event, Event::Failed { .. }) {
+            if (&pipe).write_all(line.as_bytes()).is_err() || matches!(event, Event::Failed { .. })
+            {
                 process::exit(1);
             }
         };
         let plan = &Plan::new(args, orders.rounds_in_all);
-        let turn = Turn { plan, column: &orders.column, rounds: orders.rounds, pin: true, events: &events };
+        let turn = Turn {
+            plan,
+            column: &orders.column,
+            rounds: orders.rounds,
+            pin: true,
+            events: &events,
+        };
         turn.run(Options::new()).map(|()| ExitCode::SUCCESS)
     })
 }

@@ -5,14 +5,25 @@ use crate::results::{Entry, Variant, Wiring, quantile};
 use crate::workload::{Case, Settings, Test};
 
 /// `rounds` must not be empty.
-pub(super) fn entry(case: Case, settings: &Settings, wiring: Wiring, rounds: &[Measurement]) -> Entry {
-    let all = |of: fn(&Measurement) -> &[f64]| rounds.iter().flat_map(of).copied().collect::<Vec<_>>();
+pub(super) fn entry(
+    case: Case,
+    settings: &Settings,
+    wiring: Wiring,
+    rounds: &[Measurement],
+) -> Entry {
+    let all =
+        |of: fn(&Measurement) -> &[f64]| rounds.iter().flat_map(of).copied().collect::<Vec<_>>();
     let (times, bare) = (all(|round| &round.usec), all(|round| &round.baseline_usec));
     let [q1, usec, q3] = [0.25, 0.5, 0.75].map(|share| quantile(&times, share));
     let last = &rounds[rounds.len() - 1];
     let rate = last.flows as f64 / usec;
-    let only_if = |applies: bool, value: &dyn ToString| if applies { value.to_string() } else { String::new() };
-    let is_atomic = matches!(case.test, Test::FetchAdd | Test::CompareSwap | Test::AtomicWrite | Test::AtomicRead);
+    let only_if = |applies: bool, value: &dyn ToString| {
+        if applies { value.to_string() } else { String::new() }
+    };
+    let is_atomic = matches!(
+        case.test,
+        Test::FetchAdd | Test::CompareSwap | Test::AtomicWrite | Test::AtomicRead
+    );
     Entry {
         wiring,
         test: case.test.to_string(),

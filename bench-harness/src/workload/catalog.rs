@@ -60,7 +60,9 @@ impl Test {
     pub(crate) fn sizes(self) -> Sizes {
         match self {
             Test::FetchAdd | Test::CompareSwap => Sizes::Only(8),
-            Test::AtomicWrite | Test::AtomicRead => Sizes::Any { unit: 8, first: 8, last: 64 << 10 },
+            Test::AtomicWrite | Test::AtomicRead => {
+                Sizes::Any { unit: 8, first: 8, last: 64 << 10 }
+            }
             Test::TypedGet | Test::TypedPut => Sizes::Any { unit: 1, first: 256, last: 4 << 20 },
             Test::PingpongSync => Sizes::Any { unit: 1, first: 1, last: 64 << 20 },
             _ => Sizes::Any { unit: 1, first: 1, last: 4 << 20 },

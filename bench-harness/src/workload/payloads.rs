@@ -207,7 +207,10 @@ impl Inbox {
 }
 
 /// A side's two boxes. The leader sends a window; the follower answers it with one message.
-pub(super) fn boxes<T: Transport>(setup: &mut Setup<'_, T>, leads: bool) -> Result<(Outbox, Inbox)> {
+pub(super) fn boxes<T: Transport>(
+    setup: &mut Setup<'_, T>,
+    leads: bool,
+) -> Result<(Outbox, Inbox)> {
     let (len, streams) = (setup.case.bytes, setup.case.test.is_stream());
     let (window, answer) =
         if streams { ((len, setup.settings.window), (1, 1)) } else { ((len, 1), (len, 1)) };

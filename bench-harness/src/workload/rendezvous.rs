@@ -16,7 +16,8 @@ pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> 
     let sides = setup.for_each_role(|setup, seat| {
         let [listens, dispatch] = seat.dispatches();
         if seat.leads {
-            let owner = Owner { seat, dispatch, len, memory, touch, pass: None, region: None, left: 0 };
+            let owner =
+                Owner { seat, dispatch, len, memory, touch, pass: None, region: None, left: 0 };
             return script::install(setup, true, Some(listens), |_| owner);
         }
         let inbox = Inbox::new(setup, len, 1)?;

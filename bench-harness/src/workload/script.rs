@@ -25,13 +25,16 @@ pub(super) trait Script: Send + 'static {
 
     /// Called on a leading side only: a following one answers whatever comes.
     fn begin(&mut self, _ops: &mut dyn Ops, _iterations: u64) -> Result<Flow> {
- Ok(Flow::Over) }
+        Ok(Flow::Over)
+    }
 
     fn message(&mut self, _ops: &mut dyn Ops, _message: Message<'_>) -> Result<Flow> {
         Ok(Flow::Running)
     }
 
-    fn completed(&mut self, _ops: &mut dyn Ops, _number: u64, _outcome: Outcome) -> Result<Flow> { Ok(Flow::Running) }
+    fn completed(&mut self, _ops: &mut dyn Ops, _number: u64, _outcome: Outcome) -> Result<Flow> {
+        Ok(Flow::Running)
+    }
 }
 
 /// Installs the script that `make` builds from its own handler id.
@@ -43,8 +46,8 @@ pub(super) fn install<T: Transport, S: Script>(
 ) -> Result<Box<dyn Side<T>>> {
     let signals = Signals { over: Arc::default(), alarm: setup.lane.alarm.clone() };
     let transport = setup.transport();
-    let key =
-        transport.install_with(|key| Installed { script: make(key.id()), signals: signals.clone() });
+    let key = transport
+        .install_with(|key| Installed { script: make(key.id()), signals: signals.clone() });
     if let Some(dispatch) = dispatch {
         transport.set_dispatch(dispatch, Some(key.id()))?;
     }

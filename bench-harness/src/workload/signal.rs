@@ -99,7 +99,9 @@ impl Signalled {
         }
         let source = buffer.into();
         match transport.put_signal(self.remote, source, self.signal, Level::Local, ticket.into()) {
-            Ok(Started::Done(done)) => self.source = Whereabouts::Here(done.buffer.unwrap_or_default()),
+            Ok(Started::Done(done)) => {
+                self.source = Whereabouts::Here(done.buffer.unwrap_or_default())
+            }
             Ok(Started::Pending) => {}
             Err(Failed { error, buffer }) => {
                 self.source = Whereabouts::Here(buffer.unwrap_or_default());

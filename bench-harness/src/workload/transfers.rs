@@ -91,7 +91,11 @@ impl Transfer {
     /// The buffer as the operands of an atomic write, or the count of an atomic read.
     fn vector(&self) -> AtomicVector<'_> {
         let read = AtomicVector::read::<u64>(self.len / size_of::<u64>());
-        if self.writes { AtomicVector { op: AtomicOp::Write, operands: &self.buffer, ..read } } else { read }
+        if self.writes {
+            AtomicVector { op: AtomicOp::Write, operands: &self.buffer, ..read }
+        } else {
+            read
+        }
     }
 }
 
@@ -128,7 +132,9 @@ impl Operation for Transfer {
                 ops.atomic_vector(remote, self.vector(), Some(results), notify)
             }
             _ if self.writes => match (self.source(), &self.far) {
-                (source, Some(far)) => ops.rput_typed(remote, far, 0, source, Level::Remote, notify),
+                (source, Some(far)) => {
+                    ops.rput_typed(remote, far, 0, source, Level::Remote, notify)
+                }
                 (source, None) => ops.rput(remote, source, Level::Remote, notify),
             },
             _ => match (self.sink(), &self.far) {
