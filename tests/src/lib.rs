@@ -6,7 +6,8 @@
 //! cargo test -p transport-tests -- @ofi:tcp::       # one provider
 //! cargo test -p transport-tests -- ::rma::          # one module, everywhere
 //! cargo test -p transport-tests --features mpi -- @mpi
-//! TRANSPORT_LONG_TESTS=1 cargo test -p transport-tests -- --test-threads 1
+//! TRANSPORT_LONG_TESTS=1 cargo test -p transport-tests -- @shm::
+//! TRANSPORT_TEST_TIMES=1 cargo test -p transport-tests   # says what each case costs
 //! ```
 //!
 //! A case is a function that every rank runs on a fresh job. It fails by a panic or an error:

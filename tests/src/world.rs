@@ -159,7 +159,7 @@ impl<T: Transport> World<T> {
         let (test, deadline) = (self.test.clone(), self.deadline);
         let visitor = thread::spawn(move || {
             let mut crew = Crew::launch(&backend, 1, true)?;
-            crew.run(&test, deadline).and_then(|()| crew.dismiss())
+            crew.run(&test, deadline).and_then(|_| crew.dismiss())
         });
         t.wait_for(|_| visitor.is_finished().then_some(()))?;
         if let Err(failed) = visitor.join().expect("the runner does not panic") {

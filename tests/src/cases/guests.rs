@@ -154,7 +154,7 @@ fn outlive<T: Transport>(t: &mut T, w: &World<T>, clients: u64) -> Checked {
 
 fn a_service_outlives_its_clients<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     // The other back ends load a library in each client, which takes far longer than its visit.
-    outlive(t, w, if t.job().info().backend == "shm" { 1000 } else { 4 })
+    outlive(t, w, if t.job().info().backend == "shm" { 100 } else { 4 })
 }
 
 fn a_service_outlives_a_thousand_clients<T: Transport>(t: &mut T, w: &World<T>) -> Checked {

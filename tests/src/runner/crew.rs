@@ -31,7 +31,6 @@ const LOOPBACK: [&str; 6] = [
 ];
 
 pub struct Crew {
-    pub label: String,
     children: Vec<Child>,
     lines: Vec<UnixStream>,
     /// `None` when a rank's line has closed.
@@ -50,7 +49,6 @@ impl Crew {
         let writer = fs::File::options().create(true).append(true).open(&log)?;
         let (sender, frames) = channel();
         let mut crew = Crew {
-            label: backend.label.clone(),
             children: Vec::new(),
             lines: Vec::new(),
             frames,
@@ -81,7 +79,7 @@ impl Crew {
         Ok(crew)
     }
 
-    pub fn ranks(&self) -> usize {
+    fn ranks(&self) -> usize {
         self.ended.len()
     }
 
@@ -106,12 +104,13 @@ impl Crew {
     }
 
     /// Runs one test, serving its all-gathers, until every rank has passed or ended on purpose.
-    pub fn run(&mut self, test: &str, limit: Duration) -> Result<(), Failed> {
+    /// Returns the processor time that it took.
+    pub fn run(&mut self, test: &str, limit: Duration) -> Result<Duration, Failed> {
         io::copy(&mut self.output, &mut io::sink())?;
         self.tell_all(line::RUN, test.as_bytes());
         let deadline = Instant::now() + limit;
         let mut parts: Vec<Option<Vec<u8>>> = vec![None; self.ranks()];
-        let mut over = vec![false; self.ranks()];
+        let (mut over, mut used) = (vec![false; self.ranks()], Duration::ZERO);
         while over.contains(&false) {
             let left = deadline.saturating_duration_since(Instant::now());
             let Ok((rank, frame)) = self.frames.recv_timeout(left) else {
@@ -121,7 +120,10 @@ impl Crew {
             };
             match frame {
                 Some((line::GATHER, part)) => parts[rank] = Some(part),
-                Some((line::PASSED, _)) => over[rank] = true,
+                Some((line::PASSED, micros)) => {
+                    over[rank] = true;
+                    used += Duration::from_micros(bytemuck::pod_read_unaligned(&micros));
+                }
                 Some((line::ENDING, _)) => (over[rank], self.ended[rank]) = (true, true),
                 None if self.ended[rank] => {}
                 None => return Err(self.failure(format!("rank {rank} died"))),
@@ -135,7 +137,7 @@ impl Crew {
                 }
             }
         }
-        Ok(())
+        Ok(used)
     }
 
     /// Lets the ranks exit, and fails unless they do so in good order.

@@ -9,7 +9,7 @@ pub const HELLO: u8 = 0;
 pub const RUN: u8 = 1;
 /// From a rank: its part of an all-gather. To a rank: the parts, one frame each.
 pub const GATHER: u8 = 2;
-/// From a rank: the case has passed.
+/// From a rank: the case has passed, in so many microseconds of processor time.
 pub const PASSED: u8 = 3;
 /// From a rank: the case has failed, and its output says why.
 pub const FAILED: u8 = 4;

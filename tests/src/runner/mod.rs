@@ -5,22 +5,24 @@
 
 mod crew;
 pub(crate) mod line;
+mod schedule;
 mod seat;
 
 use std::env;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitCode;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 pub(crate) use crew::Crew;
-use libtest_mimic::{Arguments, Failed, Trial};
-use parking_lot::Mutex;
+use libtest_mimic::{Arguments, Trial};
+use schedule::Order;
 pub(crate) use seat::Seat;
 use transport::Transport;
 
-use crate::{Backend, Case, Checked, Open, World};
+use crate::kit::cpu_time;
+use crate::{Backend, Case, Checked, Needs, Open, World};
 
 const LINE_VARIABLE: &str = "TRANSPORT_TEST_LINE";
 /// Where a rank finds its number: from us, from Open MPI or from MPICH.
@@ -35,6 +37,7 @@ struct Test {
     name: String,
     backend: Backend,
     ranks: u32,
+    needs: Needs,
     long: bool,
     deadline: Duration,
     run: Box<RunRank>,
@@ -55,10 +58,8 @@ impl Suite {
         mut self,
         open: Open<T>,
         backends: &[Backend],
-        mut cases: Vec<Case<T>>,
+        cases: Vec<Case<T>>,
     ) -> Self {
-        // Neighbours share a launch.
-        cases.sort_by_key(|case| (case.ranks, case.needs.bits()));
         let cases: Vec<_> = cases.into_iter().map(Rc::new).collect();
         for backend in backends {
             for case in cases.iter().filter(|case| backend.runs(case)) {
@@ -67,6 +68,7 @@ impl Suite {
                     name: format!("@{}::{}", backend.label, case.name),
                     backend: backend.clone(),
                     ranks: case.ranks,
+                    needs: case.needs,
                     long: case.long || backend.long,
                     deadline: backend.deadline(case),
                     run: Box::new(move |seat, name| {
@@ -93,68 +95,50 @@ impl Suite {
         while let (line::RUN, name) = seat.hear() {
             let test = self.tests.iter().find(|test| test.name.as_bytes() == name);
             let test = test.expect("ranks have the same tests as their parent");
+            let before = cpu_time();
             let result = catch_unwind(AssertUnwindSafe(|| (test.run)(seat.clone(), &test.name)));
             if let Ok(Err(failure)) = &result {
                 eprintln!("rank {}: {failure}", seat.rank);
             }
-            seat.say(if matches!(result, Ok(Ok(()))) { line::PASSED } else { line::FAILED }, &[]);
+            let verdict = if matches!(result, Ok(Ok(()))) { line::PASSED } else { line::FAILED };
+            seat.say(verdict, &((cpu_time() - before).as_micros() as u64).to_ne_bytes());
         }
         ExitCode::SUCCESS
     }
 
-    fn direct(self) -> ExitCode {
-        let arguments = Arguments::from_args();
-        let pool = Arc::new(Pool { capture: !arguments.nocapture, ..Pool::default() });
-        let trials =
-            self.tests.into_iter().map(|Test { name, backend, ranks, long, deadline, .. }| {
-                let pool = pool.clone();
-                Trial::test(name.clone(), move || pool.run(&name, &backend, ranks, deadline))
-                    .with_ignored_flag(long && !long_tests())
-            });
-        let conclusion = libtest_mimic::run(&arguments, trials.collect());
-        pool.dismiss_unless(|_| false);
-        let bad_exits = pool.bad_exits.lock();
-        bad_exits.iter().for_each(|report| eprintln!("error: {report}"));
-        if bad_exits.is_empty() { conclusion.exit_code() } else { ExitCode::FAILURE }
-    }
-}
-
-/// The crews that wait for another case.
-#[derive(Default)]
-struct Pool {
-    idle: Mutex<Vec<Crew>>,
-    bad_exits: Mutex<Vec<String>>,
-    capture: bool,
-}
-
-impl Pool {
-    fn run(
-        &self,
-        test: &str,
-        backend: &Backend,
-        ranks: u32,
-        limit: Duration,
-    ) -> Result<(), Failed> {
-        let fits = |crew: &Crew| crew.label == backend.label && crew.ranks() == ranks as usize;
-        self.dismiss_unless(fits);
-        let waiting = self.idle.lock().pop_if(|crew| fits(crew));
-        let mut crew = waiting.map_or_else(|| Crew::launch(backend, ranks, self.capture), Ok)?;
-        crew.run(test, limit)?;
-        if !crew.is_whole() || !backend.wrapper.is_empty() {
-            return crew.dismiss();
-        }
-        self.idle.lock().push(crew);
-        Ok(())
-    }
-
-    fn dismiss_unless(&self, keep: impl Fn(&Crew) -> bool) {
-        let unwanted: Vec<_> = self.idle.lock().extract_if(.., |crew| !keep(crew)).collect();
-        for crew in unwanted {
-            let label = crew.label.clone();
-            if let Err(failed) = crew.dismiss() {
-                let why = failed.message().unwrap_or_default();
-                self.bad_exits.lock().push(format!("after its cases on {label}: {why}"));
+    fn direct(mut self) -> ExitCode {
+        let mut arguments = Arguments::from_args();
+        let mut labels: Vec<_> = self.tests.iter().map(|test| test.backend.label.clone()).collect();
+        labels.dedup();
+        // Neighbours share a launch.
+        self.tests.sort_by_cached_key(|test| {
+            let column = labels.iter().position(|label| *label == test.backend.label);
+            (column, test.ranks, test.needs.bits())
+        });
+        let (mut trials, mut orders, mut any_long) = (Vec::new(), Vec::new(), false);
+        for Test { name, backend, ranks, long, deadline, .. } in self.tests {
+            let (verdict, heard) = mpsc::channel();
+            let trial = Trial::test(name.clone(), move || heard.recv()?)
+                .with_ignored_flag(long && !long_tests());
+            if !(arguments.list
+                || arguments.is_filtered_out(&trial)
+                || arguments.is_ignored(&trial))
+            {
+                any_long |= long;
+                orders.push(Order { test: name, backend, ranks, deadline, verdict });
             }
+            trials.push(trial);
         }
+        // Two long tests at once might not fit in memory.
+        let lanes = if any_long { 1 } else { lanes() };
+        // The trials only report, in order, what the lanes find.
+        let lanes = arguments.test_threads.replace(1).unwrap_or(lanes).max(1);
+        schedule::start(orders, lanes, !arguments.nocapture);
+        libtest_mimic::run(&arguments, trials).exit_code()
     }
+}
+
+/// How many tests run at once. Ranks often sleep, so even one core has room for two tests.
+fn lanes() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).clamp(2, 8)
 }
