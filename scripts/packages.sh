@@ -17,7 +17,13 @@ install_packages() {
             missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    ((EUID == 0)) || as_root=(sudo)
+    if ((EUID != 0)); then
+        as_root=(sudo)
+        if ! command -v sudo >/dev/null; then
+            echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+    fi
     echo "Installing ${missing[*]}" >&2
     "${as_root[@]}" apt-get update -qq >&2
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
