@@ -97,7 +97,8 @@ impl Wiring {
     /// The back end and its provider, as `--backend` takes them.
     pub(crate) fn label(&self) -> String {
         match &self.provider {
-            provider if provider.is_empty() || *provider == self.backend => self.backend.clone(),
+            // Shared memory has no other provider to tell it from.
+            provider if ["", "memfd", &self.backend].contains(&&**provider) => self.backend.clone(),
             provider => format!("{}:{provider}", self.backend),
         }
     }

@@ -9,6 +9,7 @@ use super::{Memory, Shape};
 
 pub(crate) const GUARD: u8 = 0xA5;
 pub(crate) const GUARD_BYTES: usize = 128;
+const CACHE_LINE: usize = 64;
 const PAGE: usize = 4096;
 
 /// Bytes that differ by position, by sender and by pass.
@@ -137,13 +138,15 @@ impl Guards {
     }
 }
 
-/// A page-aligned buffer between two guards. Its pages have been written, and so exist.
+/// A buffer between two guards, aligned to its length or a page. Its pages have been written.
 pub(crate) fn allocate(job: &Job, memory: Memory, len: usize) -> Result<(Buffer, Guards)> {
-    let total = len + PAGE + 2 * GUARD_BYTES;
+    let alignment = len.clamp(CACHE_LINE, PAGE).next_power_of_two();
+    let total = len + alignment + 2 * GUARD_BYTES;
     let mut before = memory.allocate(job, total)?;
     before.fill(GUARD);
     let address = before.as_ptr().addr();
-    let mut buffer = before.split_off((address + GUARD_BYTES).next_multiple_of(PAGE) - address)?;
+    let mut buffer =
+        before.split_off((address + GUARD_BYTES).next_multiple_of(alignment) - address)?;
     let after = buffer.split_off(len)?;
     Ok((buffer, Guards([before, after])))
 }

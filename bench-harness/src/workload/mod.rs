@@ -8,8 +8,10 @@ mod one_sided;
 mod payloads;
 mod rendezvous;
 mod script;
+mod sender;
 mod shape;
 mod signal;
+mod tagged;
 mod target;
 mod transfers;
 
@@ -86,9 +88,7 @@ impl<T: Transport> Setup<'_, T> {
     pub(crate) fn build(&mut self) -> Result<Sides<T>> {
         match self.case.test {
             Test::Pingpong | Test::Stream => messages::build(self),
-            Test::PingpongTagged | Test::StreamTagged | Test::PingpongSync => {
-                Err(error!(Unsupported, "this build has no tagged messages"))
-            }
+            Test::PingpongTagged | Test::StreamTagged | Test::PingpongSync => tagged::build(self),
             Test::Put | Test::Get | Test::TypedGet | Test::TypedPut => transfers::build(self),
             Test::AtomicWrite | Test::AtomicRead => transfers::build(self),
             Test::FetchAdd | Test::CompareSwap => atomics::build(self),
@@ -131,6 +131,17 @@ impl<T: Transport> Setup<'_, T> {
                 Err(error!(Unsupported, "this test takes --api {}", names.join(" or ")))
             }
         }
+    }
+
+    /// Like `api`, for a test in which both roles make calls.
+    fn api_for_both_roles(&self, offered: &[Api]) -> Result<Api> {
+        let api = self.api(offered)?;
+        if api != Api::Callbacks
+            && (self.settings.bidirectional || self.lane.contexts[0].size() == 1)
+        {
+            return Err(error!(Unsupported, "--api {api} runs this test one way, between ranks"));
+        }
+        Ok(api)
     }
 
     fn allocate(&mut self, len: usize) -> Result<(Buffer, Guards)> {

@@ -1,12 +1,16 @@
 //! The buffers that messages leave from and land in, and what is done to them on the way.
 
-use transport::{Buffer, Job, MAX_IMMEDIATE, Result, SharedBuffer, Source, Transport};
+use transport::{
+    Buffer, Job, MAX_IMMEDIATE, MAX_TAGGED_IMMEDIATE, Result, SharedBuffer, Source, Transport,
+};
 
 use super::data::{self, Guards, Pattern};
 use super::{Memory, Setup};
 
 /// The most long messages that one side has buffers for at once.
 const DEPTH: usize = 4;
+/// Shorter messages each get a posted receive, up to this many bytes in all.
+const POSTED_BYTES: usize = 256 << 10;
 
 /// What happens to each message's bytes, apart from being moved.
 #[derive(Clone, Copy)]
@@ -25,7 +29,7 @@ impl Handling {
 /// Short messages each get data of their own, which proves their order too. Long ones of a window
 /// may share a buffer, and may complete in any order.
 pub(super) fn nth(pattern: Pattern, index: usize, len: usize) -> Pattern {
-    pattern.varied(if len <= MAX_IMMEDIATE { index } else { 0 })
+    pattern.varied(if len <= MAX_TAGGED_IMMEDIATE { index } else { 0 })
 }
 
 /// Buffers of one length for the messages of one turn. The last one returned is used next.
@@ -79,10 +83,10 @@ impl Outbox {
         Ok(Outbox { count, pool, shared, memory: setup.settings.memory })
     }
 
-    /// Whether its messages are immediate ones.
+    /// The length of each message.
     #[inline]
-    pub(super) fn is_short(&self) -> bool {
-        self.pool.len <= MAX_IMMEDIATE
+    pub(super) fn len(&self) -> usize {
+        self.pool.len
     }
 
     pub(super) fn arm(&mut self, job: &Job, pattern: Pattern) -> Result<()> {
@@ -109,12 +113,20 @@ impl Outbox {
         }
     }
 
-    /// The bytes of a turn's message `index`, for a call that copies them.
+    /// Shows `copy` the turn's messages from number `sent` on, and counts those that it takes.
     #[inline]
-    pub(super) fn borrow(&mut self, index: usize) -> &[u8] {
-        let bytes = &mut self.pool.free[0];
-        Self::write(self.pool.handling, index, bytes);
-        bytes
+    pub(super) fn for_each(
+        &mut self,
+        sent: &mut usize,
+        mut copy: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (bytes, handling) = (&mut *self.pool.free[0], self.pool.handling);
+        for index in *sent..self.count {
+            Self::write(handling, index, bytes);
+            copy(bytes).inspect_err(|_| *sent = index)?;
+        }
+        *sent = self.count;
+        Ok(())
     }
 
     /// A source for a turn's message `index`, or `None` until one is [returned](Self::restore).
@@ -145,8 +157,10 @@ impl Inbox {
         setup: &mut Setup<'_, T>,
         len: usize,
         count: usize,
+        posts: bool,
     ) -> Result<Self> {
-        Ok(Inbox { count, pool: Pool::new(setup, len, 1 + count.min(DEPTH))? })
+        let depth = if posts { DEPTH.max(POSTED_BYTES / len.max(64)) } else { DEPTH };
+        Ok(Inbox { count, pool: Pool::new(setup, len, 1 + count.min(depth))? })
     }
 
     pub(super) fn arm(&mut self, pattern: Pattern) {
@@ -207,13 +221,15 @@ impl Inbox {
 }
 
 /// A side's two boxes. The leader sends a window; the follower answers it with one message.
+/// `posts` says that receives take their buffers before the messages come.
 pub(super) fn boxes<T: Transport>(
     setup: &mut Setup<'_, T>,
     leads: bool,
+    posts: bool,
 ) -> Result<(Outbox, Inbox)> {
     let (len, streams) = (setup.case.bytes, setup.case.test.is_stream());
     let (window, answer) =
         if streams { ((len, setup.settings.window), (1, 1)) } else { ((len, 1), (len, 1)) };
     let (sent, received) = if leads { (window, answer) } else { (answer, window) };
-    Ok((Outbox::new(setup, sent.0, sent.1)?, Inbox::new(setup, received.0, received.1)?))
+    Ok((Outbox::new(setup, sent.0, sent.1)?, Inbox::new(setup, received.0, received.1, posts)?))
 }

@@ -20,7 +20,7 @@ pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> 
                 Owner { seat, dispatch, len, memory, touch, pass: None, region: None, left: 0 };
             return script::install(setup, true, Some(listens), |_| owner);
         }
-        let inbox = Inbox::new(setup, len, 1)?;
+        let inbox = Inbox::new(setup, len, 1, false)?;
         script::install(setup, false, Some(listens), |id| Reader { id, seat, dispatch, inbox })
     })?;
     Ok((sides, api))

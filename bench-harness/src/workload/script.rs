@@ -23,7 +23,7 @@ pub(super) trait Script: Send + 'static {
 
     fn verify(&mut self, ops: &mut dyn Ops) -> Result<()>;
 
-    /// Called on a leading side only: a following one answers whatever comes.
+    /// Called on an active side only: any other answers whatever comes.
     fn begin(&mut self, _ops: &mut dyn Ops, _iterations: u64) -> Result<Flow> {
         Ok(Flow::Over)
     }
@@ -40,7 +40,7 @@ pub(super) trait Script: Send + 'static {
 /// Installs the script that `make` builds from its own handler id.
 pub(super) fn install<T: Transport, S: Script>(
     setup: &mut Setup<'_, T>,
-    leads: bool,
+    active: bool,
     dispatch: Option<Dispatch>,
     make: impl FnOnce(HandlerId) -> S,
 ) -> Result<Box<dyn Side<T>>> {
@@ -51,7 +51,7 @@ pub(super) fn install<T: Transport, S: Script>(
     if let Some(dispatch) = dispatch {
         transport.set_dispatch(dispatch, Some(key.id()))?;
     }
-    Ok(Box::new(Scripted { key, signals, leads }))
+    Ok(Box::new(Scripted { key, signals, active }))
 }
 
 /// What the waiting loop reads, since a load is cheaper than borrowing the handler.
@@ -90,7 +90,7 @@ impl<S: Script> Handler for Installed<S> {
 struct Scripted<S> {
     key: Key<Installed<S>>,
     signals: Signals,
-    leads: bool,
+    active: bool,
 }
 
 impl<T: Transport, S: Script> Side<T> for Scripted<S> {
@@ -103,7 +103,7 @@ impl<T: Transport, S: Script> Side<T> for Scripted<S> {
     }
 
     fn is_active(&self) -> bool {
-        self.leads
+        self.active
     }
 
     fn start(&mut self, transport: &mut T, iterations: u64) -> Result<()> {

@@ -1,0 +1,160 @@
+//! Sends one turn's messages from inside a handler, as far as buffers and credits allow.
+
+use transport::{
+    Dispatch, Done, Endpoint, Failed, HandlerId, Level, MAX_IMMEDIATE, MAX_TAGGED_IMMEDIATE,
+    Notify, Ops, Result, Source, Start, Started, Tagged, Traffic,
+};
+
+use super::payloads::Outbox;
+
+const SENT: u64 = 0;
+const READY: u64 = 1;
+/// The completion number that a [`Sender`] leaves to the receives of its handler.
+pub(super) const LANDED: u64 = 2;
+
+/// One kind of message to one peer.
+pub(super) trait Route: Copy + Send + 'static {
+    /// Whether a message of this length is sent by `copy`.
+    fn copies(self, len: usize) -> bool;
+    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()>;
+    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start;
+    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start;
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ActiveRoute {
+    pub peer: Endpoint,
+    pub dispatch: Dispatch,
+}
+
+impl Route for ActiveRoute {
+    fn copies(self, len: usize) -> bool {
+        len <= MAX_IMMEDIATE
+    }
+
+    #[inline]
+    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()> {
+        ops.send_immediate(self.peer, self.dispatch, &[], payload)
+    }
+
+    #[inline]
+    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start {
+        ops.send(self.peer, self.dispatch, &[], payload, Level::Local, notify)
+    }
+
+    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start {
+        ops.when_ready(self.peer, Traffic::Messages(self.dispatch), notify)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct TaggedRoute {
+    pub peer: Endpoint,
+    pub tag: u64,
+    pub level: Level,
+}
+
+impl Route for TaggedRoute {
+    fn copies(self, len: usize) -> bool {
+        len <= MAX_TAGGED_IMMEDIATE && self.level == Level::Local
+    }
+
+    #[inline]
+    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()> {
+        ops.send_tagged_immediate(self.peer, self.tag, payload)
+    }
+
+    #[inline]
+    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start {
+        ops.send_tagged(self.peer, self.tag, payload, self.level, notify)
+    }
+
+    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start {
+        ops.when_ready(self.peer, Traffic::TAGGED, notify)
+    }
+}
+
+pub(super) struct Sender<R> {
+    pub outbox: Outbox,
+    handler: HandlerId,
+    route: R,
+    copies: bool,
+    /// How many of this turn's messages have left.
+    sent: usize,
+    /// Whether the peer was busy, and the library is to say when it no longer is.
+    stalled: bool,
+}
+
+impl<R: Route> Sender<R> {
+    pub(super) fn new(handler: HandlerId, route: R, outbox: Outbox) -> Self {
+        let (copies, sent) = (route.copies(outbox.len()), outbox.count);
+        Sender { outbox, handler, route, copies, sent, stalled: false }
+    }
+
+    /// Whether every message of the turn has left.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.sent == self.outbox.count
+    }
+
+    #[inline]
+    pub(super) fn begin_turn(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        self.sent = 0;
+        self.proceed(ops)
+    }
+
+    /// Takes any completion of the handler but [`LANDED`].
+    pub(super) fn completed(&mut self, ops: &mut dyn Ops, number: u64, done: Done) -> Result<()> {
+        match number {
+            SENT => self.outbox.restore(done.buffer),
+            _ => self.stalled = false,
+        }
+        if self.is_idle() { Ok(()) } else { self.proceed(ops) }
+    }
+
+    #[inline]
+    fn proceed(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        let batches = self.outbox.count > 1;
+        if batches {
+            ops.begin_batch();
+        }
+        let sent = if self.copies { self.copy(ops) } else { self.lend(ops) };
+        if batches {
+            ops.end_batch();
+        }
+        sent.or_else(|error| if error.is_busy() { self.stall(ops) } else { Err(error) })
+    }
+
+    #[inline]
+    fn copy(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        let route = self.route;
+        self.outbox.for_each(&mut self.sent, |payload| route.copy(ops, payload))
+    }
+
+    fn lend(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        while !self.is_idle()
+            && let Some(source) = self.outbox.lend(self.sent)
+        {
+            match self.route.send(ops, source, Notify::Handler(self.handler, SENT)) {
+                Ok(Started::Done(done)) => self.outbox.restore(done.buffer),
+                Ok(Started::Pending) => {}
+                Err(Failed { error, buffer }) => {
+                    self.outbox.restore(buffer);
+                    return Err(error);
+                }
+            }
+            self.sent += 1;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn stall(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        if !std::mem::replace(&mut self.stalled, true) {
+            let notify = Notify::Handler(self.handler, READY);
+            let ready = self.route.when_ready(ops, notify);
+            ops.forward(ready, notify);
+        }
+        Ok(())
+    }
+}

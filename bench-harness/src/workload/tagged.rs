@@ -1,0 +1,170 @@
+//! `pingpong-tagged`, `stream-tagged` and `pingpong-sync`: messages into posted receives.
+
+use transport::{
+    Blocking, Done, HandlerId, Level, Notify, Ops, Outcome, Pattern, Result, Started, Tagged,
+    TaggedBlocking, Transport,
+};
+
+use super::payloads::{self, Inbox, Outbox};
+use super::script::{self, Flow, Script};
+use super::sender::{LANDED, Route, Sender, TaggedRoute};
+use super::{Api, Seat, Setup, Side, Sides, Test};
+use crate::baseline::TAG;
+
+pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
+    let api = setup.api_for_both_roles(&[Api::Callbacks, Api::Blocking])?;
+    let level = if setup.case.test == Test::PingpongSync { Level::Remote } else { Level::Local };
+    let sides = setup.for_each_role(|setup, seat| {
+        let (outbox, inbox) = payloads::boxes(setup, seat.leads, true)?;
+        // A context may hold both roles, so each direction has its own tag.
+        let route = TaggedRoute { peer: seat.peer, tag: TAG + u64::from(!seat.leads), level };
+        let pattern = Pattern::new(seat.peer, TAG + u64::from(seat.leads));
+        if api != Api::Callbacks {
+            return Ok(Box::new(Conversation { seat, route, pattern, outbox, inbox }));
+        }
+        script::install(setup, true, None, |id| Rally {
+            id,
+            seat,
+            pattern,
+            sender: Sender::new(id, route, outbox),
+            posted: inbox.count,
+            inbox,
+            arrived: 0,
+            turns_left: 0,
+        })
+    })?;
+    Ok((sides, api))
+}
+
+/// Starts each turn's sends and receives from the completion of the last receive before it.
+struct Rally {
+    id: HandlerId,
+    seat: Seat,
+    pattern: Pattern,
+    sender: Sender<TaggedRoute>,
+    inbox: Inbox,
+    /// Of this turn's receives.
+    posted: usize,
+    arrived: usize,
+    turns_left: u64,
+}
+
+impl Rally {
+    /// Posts what is left of this turn's receives, as far as there are buffers.
+    #[inline]
+    fn post(&mut self, ops: &mut dyn Ops) -> Result<Flow> {
+        while self.posted < self.inbox.count
+            && let Some(buffer) = self.inbox.lend()
+        {
+            self.posted += 1;
+            let notify = Notify::Handler(self.id, LANDED);
+            if let Started::Done(done) = ops.receive_tagged(self.pattern, buffer.into(), notify)? {
+                self.landed(ops, done)?;
+            }
+        }
+        Ok(if self.turns_left == 0 && self.sender.is_idle() { Flow::Over } else { Flow::Running })
+    }
+
+    #[inline]
+    fn landed(&mut self, ops: &mut dyn Ops, done: Done) -> Result<()> {
+        self.inbox.landed(done.buffer, done.value as usize)?;
+        self.arrived += 1;
+        if self.arrived < self.inbox.count {
+            return Ok(());
+        }
+        self.arrived = 0;
+        self.turns_left -= 1;
+        match self.turns_left {
+            0 if self.seat.leads => return Ok(()),
+            0 => {}
+            _ => self.posted = 0,
+        }
+        self.sender.begin_turn(ops)
+    }
+}
+
+impl Script for Rally {
+    fn arm(&mut self, ops: &mut dyn Ops, pass: u64) -> Result<()> {
+        self.inbox.arm(self.seat.theirs(pass));
+        self.sender.outbox.arm(ops.job(), self.seat.ours(pass))
+    }
+
+    fn verify(&mut self, _: &mut dyn Ops) -> Result<()> {
+        self.inbox.verify().and(self.sender.outbox.verify())
+    }
+
+    fn begin(&mut self, ops: &mut dyn Ops, iterations: u64) -> Result<Flow> {
+        (self.turns_left, self.posted) = (iterations, 0);
+        if self.seat.leads {
+            self.sender.begin_turn(ops)?;
+        }
+        self.post(ops)
+    }
+
+    #[inline]
+    fn completed(&mut self, ops: &mut dyn Ops, number: u64, outcome: Outcome) -> Result<Flow> {
+        match number {
+            LANDED => self.landed(ops, outcome?)?,
+            _ => self.sender.completed(ops, number, outcome?)?,
+        }
+        self.post(ops)
+    }
+}
+
+/// Waits for each send and each receive before it starts the next.
+struct Conversation {
+    seat: Seat,
+    route: TaggedRoute,
+    pattern: Pattern,
+    outbox: Outbox,
+    inbox: Inbox,
+}
+
+impl Conversation {
+    #[inline]
+    fn send(&mut self, transport: &mut impl Transport) -> Result<()> {
+        let TaggedRoute { peer, tag, level } = self.route;
+        if self.route.copies(self.outbox.len()) {
+            let (batches, mut sent) = (self.outbox.count > 1, 0);
+            return transport.retry(|t| {
+                batches.then(|| t.begin_batch());
+                let send = |payload: &[u8]| t.send_tagged_immediate(peer, tag, payload);
+                let all = self.outbox.for_each(&mut sent, send);
+                batches.then(|| t.end_batch());
+                all
+            });
+        }
+        for index in 0..self.outbox.count {
+            let source = self.outbox.lend(index).unwrap_or_default();
+            self.outbox.restore(transport.send_tagged_wait(peer, tag, source, level)?.buffer);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&mut self, transport: &mut impl Transport) -> Result<()> {
+        (0..self.inbox.count).try_for_each(|_| {
+            let buffer = self.inbox.lend().unwrap_or_default();
+            let done = transport.receive_tagged_wait(self.pattern, buffer)?;
+            self.inbox.landed(done.buffer, done.value as usize)
+        })
+    }
+}
+
+impl<T: Transport> Side<T> for Conversation {
+    fn arm(&mut self, transport: &mut T, pass: u64) -> Result<()> {
+        self.inbox.arm(self.seat.theirs(pass));
+        self.outbox.arm(transport.job(), self.seat.ours(pass))
+    }
+
+    fn verify(&mut self, _: &mut T) -> Result<()> {
+        self.inbox.verify().and(self.outbox.verify())
+    }
+
+    fn start(&mut self, transport: &mut T, iterations: u64) -> Result<()> {
+        (0..iterations).try_for_each(|_| match self.seat.leads {
+            true => self.send(transport).and_then(|()| self.receive(transport)),
+            false => self.receive(transport).and_then(|()| self.send(transport)),
+        })
+    }
+}
