@@ -38,6 +38,8 @@ pub(super) struct Claimed {
 }
 
 struct Kept {
+    /// Its place in the order of arrival.
+    number: u64,
     origin: Endpoint,
     is_reply: bool,
     header: Vec<u8>,
@@ -117,6 +119,12 @@ impl Arrivals {
         }
     }
 
+    fn take_oldest_deliverable(&mut self) -> Option<Dispatch> {
+        let first = |dispatch| self.routes[route_index(dispatch)].kept.front().map(|k| k.number);
+        let at = (0..self.deliverable.len()).min_by_key(|&at| first(self.deliverable[at]))?;
+        Some(self.deliverable.swap_remove(at))
+    }
+
     pub(super) fn forget_routes(&mut self) {
         self.routes.clear();
         self.deliverable.clear();
@@ -177,7 +185,7 @@ impl Engine {
         let debt = Debt { link, lane: dispatch.lane, cost, ack: frame.words().map(|[op]| op) };
         let Some((id, handler)) = self.handler_for(dispatch) else {
             let body = KeptBody::Inline(data.to_vec(), self.claim(debt, None));
-            self.keep(dispatch, Kept { origin, is_reply, header: header.to_vec(), body });
+            self.keep(Envelope { dispatch, header }, origin, is_reply, body);
             return Some(());
         };
         let current = &mut self.arrivals.current;
@@ -195,10 +203,7 @@ impl Engine {
                 (self.arrivals.current.origin, self.arrivals.current.is_reply) = (origin, false);
                 self.hand_over(id, handler, envelope, Body::Deferred(token));
             }
-            None => {
-                let (header, body) = (envelope.header.to_vec(), KeptBody::Deferred(token));
-                self.keep(envelope.dispatch, Kept { origin, is_reply: false, header, body });
-            }
+            None => self.keep(envelope, origin, false, KeptBody::Deferred(token)),
         }
     }
 
@@ -218,41 +223,47 @@ impl Engine {
     }
 
     #[cold]
-    fn keep(&mut self, dispatch: Dispatch, kept: Kept) {
+    fn keep(&mut self, envelope: Envelope<'_>, origin: Endpoint, is_reply: bool, body: KeptBody) {
         // Dropping it refuses it.
         if self.closing.is_none() {
-            self.arrivals.route(dispatch).kept.push_back(kept);
-            self.arrivals.note_if_deliverable(dispatch);
+            let (number, header) = (self.stats.messages_received, envelope.header.to_vec());
+            let kept = Kept { number, origin, is_reply, header, body };
+            self.arrivals.route(envelope.dispatch).kept.push_back(kept);
+            self.arrivals.note_if_deliverable(envelope.dispatch);
         }
     }
 
+    /// Delivers in the order of arrival, across dispatch ids too.
     #[cold]
     pub(super) fn deliver_kept(&mut self) {
-        for dispatch in std::mem::take(&mut self.arrivals.deliverable) {
-            while !self.arrivals.route(dispatch).kept.is_empty() {
-                self.deliver_completions();
-                let Some(id) = self.arrivals.handler(dispatch) else { break };
-                let Some(handler) = self.handlers.take(id) else { break };
-                let Some(kept) = self.arrivals.route(dispatch).kept.pop_front() else { break };
-                let envelope = Envelope { dispatch, header: &kept.header };
-                let current = &mut self.arrivals.current;
-                (current.origin, current.is_reply, self.worked) =
-                    (kept.origin, kept.is_reply, true);
-                match kept.body {
-                    KeptBody::Deferred(token) => {
-                        self.hand_over(id, handler, envelope, token.into())
-                    }
-                    KeptBody::Inline(data, claim) => {
-                        current.claim = Some(claim);
-                        self.hand_over(id, handler, envelope, Body::Inline(&data));
-                        if let Some(claim) = self.arrivals.current.claim.take() {
-                            self.release_held(Held(claim));
-                        }
+        let mut put_off = Vec::new();
+        while let Some(dispatch) = self.arrivals.take_oldest_deliverable() {
+            self.deliver_completions();
+            let Some(id) = self.arrivals.handler(dispatch) else { continue };
+            let Some(handler) = self.handlers.take(id) else {
+                put_off.push(dispatch);
+                continue;
+            };
+            let Some(kept) = self.arrivals.route(dispatch).kept.pop_front() else {
+                self.handlers.put(id, handler);
+                continue;
+            };
+            let envelope = Envelope { dispatch, header: &kept.header };
+            let current = &mut self.arrivals.current;
+            (current.origin, current.is_reply, self.worked) = (kept.origin, kept.is_reply, true);
+            match kept.body {
+                KeptBody::Deferred(token) => self.hand_over(id, handler, envelope, token.into()),
+                KeptBody::Inline(data, claim) => {
+                    current.claim = Some(claim);
+                    self.hand_over(id, handler, envelope, Body::Inline(&data));
+                    if let Some(claim) = self.arrivals.current.claim.take() {
+                        self.release_held(Held(claim));
                     }
                 }
             }
             self.arrivals.note_if_deliverable(dispatch);
         }
+        put_off.into_iter().for_each(|dispatch| self.arrivals.note_if_deliverable(dispatch));
     }
 
     /// Where a reply to the message being handled goes.
