@@ -31,6 +31,9 @@ pub struct Dispatch {
 impl Dispatch {
     pub(crate) const TAGGED: Self = Dispatch { lane: Lane::Tagged, id: 0 };
     pub(crate) const COLLECTIVE: Self = Dispatch { lane: Lane::Collective, id: 0 };
+    /// For the own messages of a layer that leaves every id to its users, as PAMI does. They keep
+    /// their order with those, and share the budget of the collectives.
+    pub const LAYER: Self = Dispatch { lane: Lane::Collective, id: 1 };
 
     /// An application's dispatch id. All are free to use: the library's own lie elsewhere.
     pub const fn new(id: u16) -> Self {

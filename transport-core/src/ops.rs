@@ -61,6 +61,9 @@ pub trait Ops {
     /// The handler of a dispatch id.
     fn dispatch_handler(&mut self, dispatch: Dispatch) -> Option<HandlerId>;
 
+    /// Whether a message from `origin` to an application's dispatch id waits for its handler.
+    fn keeps_message_from(&mut self, origin: Endpoint) -> bool;
+
     // Completions.
 
     /// Makes a counter at zero.
@@ -99,6 +102,10 @@ pub trait Ops {
     /// Is done if the next operation of this kind to `peer` will not be busy; otherwise completes
     /// when it is worth trying again.
     fn when_ready(&mut self, peer: Endpoint, traffic: Traffic, notify: Notify) -> Start;
+
+    /// With `true`, no operation is busy until the call with `false`. Nothing then bounds what
+    /// waits, here or at the peer, so this is for layers whose own users cannot be refused.
+    fn set_overdraft(&mut self, allowed: bool);
 
     // Active messages. Between two endpoints, handlers run in the order of the sends.
 

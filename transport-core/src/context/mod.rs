@@ -73,6 +73,31 @@ impl Context {
         unsafe { self.cell.enter(self.thread.is_some()) }
     }
 
+    /// Calls `f` with the operations that a handler gets. With a progress thread, they then take
+    /// its lock once between them.
+    #[inline]
+    pub fn enter<R>(&mut self, f: impl FnOnce(&mut dyn Ops) -> R) -> R {
+        f(&mut *self.engine())
+    }
+
+    /// Has every other handler, and posted work, called through this one's
+    /// [`surround`](Handler::surround).
+    pub fn surround_with(&mut self, layer: HandlerId) {
+        self.engine().surrounding = Some(layer);
+    }
+
+    /// Waits as [`close`](Transport::close) does, but keeps the handlers and stays open.
+    pub fn settle(&mut self) -> Result<()> {
+        let timeout = self.timeout;
+        self.timeout = timeout.or(Some(CLOSE_LIMIT));
+        let mut asked = false;
+        let settled = crate::Blocking::wait_for(self, |this| {
+            this.engine().has_settled(&mut asked).then_some(())
+        });
+        self.timeout = timeout;
+        settled
+    }
+
     fn shut(&mut self, wait: bool) -> Result<()> {
         self.thread = None;
         let limit = if std::thread::panicking() { CLOSE_LIMIT_IN_PANIC } else { CLOSE_LIMIT };
@@ -223,6 +248,8 @@ impl Ops for Context {
         fn remove_handler(id: HandlerId);
         fn set_dispatch(dispatch: Dispatch, handler: Option<HandlerId>) -> Result<()>;
         fn dispatch_handler(dispatch: Dispatch) -> Option<HandlerId>;
+        fn keeps_message_from(origin: Endpoint) -> bool;
+        fn set_overdraft(allowed: bool);
         fn counter() -> Counter;
         fn count(counter: Counter) -> Count;
         fn free_counter(counter: Counter);

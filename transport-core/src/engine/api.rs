@@ -68,6 +68,10 @@ impl Ops for Engine {
         self.arrivals.handler(dispatch)
     }
 
+    fn keeps_message_from(&mut self, origin: Endpoint) -> bool {
+        self.arrivals.keeps_from(origin)
+    }
+
     fn counter(&mut self) -> Counter {
         Counter(self.completions.counters.insert(Count::default()))
     }
@@ -108,6 +112,10 @@ impl Ops for Engine {
         self.check_mail();
         let start = self.await_room(peer, traffic, notify);
         self.completions.counted(start, notify)
+    }
+
+    fn set_overdraft(&mut self, allowed: bool) {
+        self.overdraft = allowed;
     }
 
     fn send_immediate(

@@ -56,8 +56,7 @@ impl Engine {
             return false;
         }
         let worked = self.round();
-        let quiet = self.operations.is_empty()
-            && !self.links.any(|link| link.has_work() || !link.waiting.is_empty());
+        let quiet = self.is_quiet();
         let Some(closing) = &mut self.closing else { return worked };
         if quiet && !std::mem::replace(&mut closing.asked_for_acknowledgements, true) {
             self.ask_for_acknowledgements();
@@ -78,6 +77,20 @@ impl Engine {
         closing.over = true;
         self.leave_peers();
         true
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.operations.is_empty()
+            && !self.links.any(|link| link.has_work() || !link.waiting.is_empty())
+    }
+
+    /// Whether nothing is pending and all that was sent is acknowledged, which it asks for once.
+    pub(crate) fn has_settled(&mut self, asked: &mut bool) -> bool {
+        if self.is_quiet() && !std::mem::replace(asked, true) {
+            self.ask_for_acknowledgements();
+        }
+        self.commit_all();
+        self.is_quiet() && self.completions.is_empty() && !self.driver.has_unsent()
     }
 
     fn ask_for_acknowledgements(&mut self) {

@@ -74,7 +74,7 @@ impl Link {
 impl Engine {
     #[cold]
     pub(super) fn refuse_if_busy(&mut self, link: LinkId, traffic: Traffic) -> Result<()> {
-        if self.replaying || !self.links[link].is_busy(traffic) {
+        if self.overdraft || !self.links[link].is_busy(traffic) {
             return Ok(());
         }
         self.push_out(link);

@@ -58,6 +58,24 @@ impl Engine {
         }
     }
 
+    /// Runs user code that starts operations.
+    #[inline(always)]
+    pub(super) fn lend(&mut self, user_code: impl FnOnce(&mut dyn Ops)) {
+        let Some(layer) = self.surrounding else { return self.guarded(|engine| user_code(engine)) };
+        let mut user_code = Some(user_code);
+        self.lend_through(layer, &mut |ops| user_code.take().map_or((), |code| code(ops)));
+    }
+
+    #[inline(never)]
+    fn lend_through(&mut self, id: HandlerId, user_code: &mut dyn FnMut(&mut dyn Ops)) {
+        // The layer is out of its place when the code is its own.
+        let Some(mut layer) = self.handlers.take(id) else {
+            return self.guarded(|engine| user_code(engine));
+        };
+        self.guarded(|engine| layer.surround(engine, user_code));
+        self.handlers.put(id, layer);
+    }
+
     /// Calls a handler, if it is in its place.
     #[inline(always)]
     pub(super) fn call(
@@ -77,7 +95,7 @@ impl Engine {
         mut handler: Box<dyn Handler>,
         call: impl FnOnce(&mut dyn Handler, &mut dyn Ops),
     ) {
-        self.guarded(|engine| call(&mut *handler, engine));
+        self.lend(|ops| call(&mut *handler, ops));
         match self.handlers.0.get(id.0) {
             Some(place @ None) => *place = Some(handler),
             _ => self.guarded(|_| drop(handler)),

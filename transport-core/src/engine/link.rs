@@ -233,7 +233,7 @@ impl Engine {
     }
 
     pub(super) fn replay(&mut self, link: LinkId) {
-        let was = std::mem::replace(&mut self.replaying, true);
+        let was = std::mem::replace(&mut self.overdraft, true);
         for (retry, notify) in std::mem::take(&mut self.links[link].waiting) {
             self.deferred -= 1;
             match retry(self) {
@@ -242,7 +242,7 @@ impl Engine {
                 Err(failed) => self.tell(link, notify, Err(failed)),
             }
         }
-        self.replaying = was;
+        self.overdraft = was;
     }
 
     pub(super) fn connect(&mut self, endpoint: Endpoint, card: &Card) {

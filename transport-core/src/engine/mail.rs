@@ -54,7 +54,7 @@ impl Engine {
             match self.chores.pop_front() {
                 Some(Chore::Complete(id)) => self.complete_if_over(id),
                 Some(chore) if self.closing.is_some() => self.guarded(|_| drop(chore)),
-                Some(Chore::Work(work)) => self.guarded(|engine| work(engine)),
+                Some(Chore::Work(work)) => self.lend(work),
                 Some(Chore::Announce(event)) => self.announce_in_turn(&event),
                 Some(Chore::Wake) | None => {}
             }

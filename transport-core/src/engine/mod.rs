@@ -50,8 +50,8 @@ pub(crate) struct Engine {
     worked: bool,
     /// Whether a progress thread is at work, so that no user code may run.
     background: bool,
-    /// Whether operations that waited for a link are being started, and must not be busy.
-    replaying: bool,
+    /// Whether operations must not be busy, as those that have waited for a link.
+    overdraft: bool,
     /// How many operations wait for their links.
     deferred: usize,
     /// Counts the user's calls of `advance`.
@@ -63,6 +63,8 @@ pub(crate) struct Engine {
     operations: Table<operation::Operation>,
     completions: completions::Completions,
     handlers: handlers::Registry,
+    /// The handler that stands between the engine and all other user code.
+    pub(crate) surrounding: Option<crate::HandlerId>,
     arrivals: receive::Arrivals,
     mapped: rma::MappedCache,
     served: rma::ServedRegions,
@@ -105,7 +107,7 @@ impl Engine {
             stats: Stats::default(),
             worked: false,
             background: false,
-            replaying: false,
+            overdraft: false,
             deferred: 0,
             advances: 0,
             links: Links::default(),
@@ -114,6 +116,7 @@ impl Engine {
             operations: Table::new(seed),
             completions: completions::Completions::new(seed),
             handlers: handlers::Registry::new(seed),
+            surrounding: None,
             arrivals: receive::Arrivals::new(seed),
             mapped: rma::MappedCache::default(),
             served: rma::ServedRegions::default(),

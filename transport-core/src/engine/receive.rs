@@ -78,8 +78,8 @@ pub(super) struct Arrivals {
 #[inline(always)]
 fn route_index(dispatch: Dispatch) -> usize {
     match dispatch.lane {
-        Lane::User => 2 + usize::from(dispatch.id),
-        library => library as usize - 1,
+        Lane::User => 3 + usize::from(dispatch.id),
+        library => library as usize - 1 + usize::from(dispatch == Dispatch::LAYER),
     }
 }
 
@@ -117,6 +117,11 @@ impl Arrivals {
         {
             self.deliverable.push(dispatch);
         }
+    }
+
+    pub(super) fn keeps_from(&self, origin: Endpoint) -> bool {
+        let users = self.routes.iter().skip(route_index(Dispatch::new(0)));
+        users.flat_map(|route| &route.kept).any(|kept| kept.origin == origin)
     }
 
     fn take_oldest_deliverable(&mut self) -> Option<Dispatch> {

@@ -87,9 +87,9 @@ impl Engine {
         }
         if self.links[link].ready || self.links[link].doom.is_some() {
             // It was admitted, and must not be busy because those before it have now been sent.
-            let was = std::mem::replace(&mut self.replaying, true);
+            let was = std::mem::replace(&mut self.overdraft, true);
             let sent = self.send_small(to, envelope, payload, reply);
-            self.replaying = was;
+            self.overdraft = was;
             return sent;
         }
         let (dispatch, header, payload) =
