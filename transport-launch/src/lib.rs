@@ -11,6 +11,7 @@ mod bootstrap;
 mod host;
 mod interface;
 pub mod library;
+mod logging;
 mod roster;
 pub mod settings;
 mod spawn;
@@ -18,6 +19,7 @@ mod spawn;
 pub use bootstrap::{Bootstrap, announced_size, pmi_reply::PmiReply};
 pub use host::host_id;
 pub use interface::Interface;
+pub use logging::log_to_stderr;
 pub use roster::{RosterOptions, SocketRoster};
 pub use spawn::{Launch, RankReport, Report, Stop, cpus_to_pin};
 

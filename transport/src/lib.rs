@@ -22,6 +22,7 @@ pub use discovery::{Discovery, discover};
 pub use options::{Options, Reach};
 pub use transport_core::*;
 pub use transport_launch as launch;
+pub use transport_launch::log_to_stderr;
 #[cfg(feature = "mpi")]
 pub use transport_mpi::mpi;
 

@@ -68,6 +68,7 @@ fn complain(text: &str, code: u8) -> ExitCode {
 }
 
 fn main() -> ExitCode {
+    transport_launch::log_to_stderr();
     match parse() {
         Ok(Request::Print(text)) => {
             let _ = writeln!(io::stdout(), "{text}");
