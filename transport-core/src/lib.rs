@@ -12,6 +12,7 @@ pub mod driver;
 mod endpoint;
 mod engine;
 mod error;
+pub mod future;
 mod handler;
 mod job;
 pub mod layout;

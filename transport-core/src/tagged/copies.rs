@@ -7,21 +7,22 @@ const SMALLEST: usize = 64;
 
 /// Spare vectors by capacity, so that a short message never pins a long one's memory.
 #[derive(Default)]
-pub(super) struct Copies {
+pub(crate) struct Copies {
     by_class: Vec<Vec<Vec<u8>>>,
     spare: usize,
 }
 
 impl Copies {
-    pub(super) fn copy(&mut self, payload: &[u8]) -> Vec<u8> {
-        let capacity = payload.len().max(SMALLEST).next_power_of_two();
+    pub(crate) fn copy<const N: usize>(&mut self, parts: [&[u8]; N]) -> Vec<u8> {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let capacity = len.max(SMALLEST).next_power_of_two();
         let spare = self.class(capacity).pop().inspect(|spare| self.spare -= spare.capacity());
         let mut copy = spare.unwrap_or_else(|| Vec::with_capacity(capacity));
-        copy.extend_from_slice(payload);
+        parts.iter().for_each(|part| copy.extend_from_slice(part));
         copy
     }
 
-    pub(super) fn recycle(&mut self, mut copy: Vec<u8>) {
+    pub(crate) fn recycle(&mut self, mut copy: Vec<u8>) {
         if self.spare + copy.capacity() <= MAX_SPARE {
             self.spare += copy.capacity();
             copy.clear();

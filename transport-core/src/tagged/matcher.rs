@@ -276,7 +276,7 @@ impl Handler for Matcher {
             return self.pass_on(ops, arrival, recipient, start);
         }
         let payload = match body {
-            Body::Inline(bytes) => Payload::Copied(self.copies.copy(bytes), ops.hold(receipt)),
+            Body::Inline(bytes) => Payload::Copied(self.copies.copy([bytes]), ops.hold(receipt)),
             Body::Deferred(token) => Payload::Deferred(token),
         };
         self.waiting.push(arrival.entry(payload));

@@ -6,6 +6,7 @@ mod matcher;
 mod pattern;
 mod queue;
 
+pub(crate) use copies::Copies;
 pub(crate) use lease::{Lease, Leased};
 pub(crate) use matcher::Matcher;
 use matcher::{Receive, Recipient};

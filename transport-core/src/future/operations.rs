@@ -1,0 +1,373 @@
+//! The operations, for either host.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::intake::{Incoming, Intake};
+use super::seats::Cue;
+use super::state::State;
+use super::waiter::{Condition, Operation, Receive, Waiter};
+use super::{Futures, Host};
+use crate::collective::{Collective, Team};
+use crate::{
+    Atomic, AtomicElement, AtomicVector, Buffer, Dispatch, Done, Endpoint, Envelope, Layout, Level,
+    Notify, Ops, Outcome, Pattern, Region, RegionHandle, Remote, Result, SharedBuffer, Signal,
+    Sink, Source, Start, Started, Tagged, Traffic, Transport, error,
+};
+
+/// Reduces a future's outcome with `then`, and stays as light as that future.
+#[inline(always)]
+fn map<F: Future<Output = Outcome> + Unpin, R>(
+    mut future: F,
+    then: impl Fn(Done) -> R,
+) -> impl Future<Output = Result<R>> {
+    poll_fn(move |task| Pin::new(&mut future).poll(task).map(|outcome| Ok(then(outcome?))))
+}
+
+#[inline(always)]
+fn at_once(result: Result<()>) -> Start {
+    Ok(result.map(|()| Started::Done(Done::default()))?)
+}
+
+/// Anything else.
+impl<H: Host> Futures<H> {
+    /// Starts any operation with the given [`Notify`], and waits for its outcome. Unlike the others
+    /// it can be busy.
+    #[inline]
+    pub fn operate(
+        &self,
+        start: impl FnOnce(&mut dyn Ops, Notify) -> Start,
+    ) -> impl Future<Output = Outcome> + Unpin {
+        self.started(|transport, notify| start(transport, notify))
+    }
+
+    /// Waits until `ready` gives a value. It may look at anything, such as a handler's state: it is
+    /// asked again at least every few milliseconds.
+    #[inline]
+    pub fn wait_for<R>(
+        &self,
+        mut ready: impl FnMut(&mut dyn Ops) -> Option<R>,
+    ) -> impl Future<Output = R> + Unpin {
+        self.condition(Cue::Time, move |state| ready(&mut *state.transport()))
+    }
+
+    /// Drops `future` and fails unless it ends within `limit`, give or take a few milliseconds.
+    pub async fn timeout<F: Future>(&self, limit: Duration, future: F) -> Result<F::Output> {
+        let (began, mut future) = (Instant::now(), pin!(future));
+        let mut expiry = self.condition(Cue::Time, |_| (began.elapsed() >= limit).then_some(()));
+        poll_fn(|task| match future.as_mut().poll(task) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => Pin::new(&mut expiry).poll(task).map(|()| {
+                Err(error!(TimedOut, "a future of {} waited {limit:?} in vain", self.endpoint))
+            }),
+        })
+        .await
+    }
+
+    #[inline(always)]
+    fn condition<R>(
+        &self,
+        cue: Cue,
+        ready: impl FnMut(&State<H::Transport>) -> Option<R>,
+    ) -> impl Future<Output = R> + Unpin {
+        Waiter::new(&self.host, Condition { cue, ready })
+    }
+
+    #[inline(always)]
+    fn started(
+        &self,
+        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
+    ) -> impl Future<Output = Outcome> + Unpin {
+        Waiter::new(&self.host, Operation { room: None, start: Some(start) })
+    }
+
+    #[inline(always)]
+    fn with_room(
+        &self,
+        peer: Endpoint,
+        traffic: Traffic,
+        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
+    ) -> impl Future<Output = Outcome> + Unpin {
+        Waiter::new(&self.host, Operation { room: Some((peer, traffic)), start: Some(start) })
+    }
+}
+
+/// Messages.
+impl<H: Host> Futures<H> {
+    /// [`Ops::send_immediate`].
+    #[inline]
+    pub fn send_immediate(
+        &self,
+        to: Endpoint,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: &[u8],
+    ) -> impl Future<Output = Result<()>> {
+        let send =
+            move |t: &mut H::Transport, _| at_once(t.send_immediate(to, dispatch, header, payload));
+        map(self.with_room(to, Traffic::Messages(dispatch), send), drop)
+    }
+
+    /// [`Ops::send`].
+    #[inline]
+    pub fn send(
+        &self,
+        to: Endpoint,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: impl Into<Source>,
+        level: Level,
+    ) -> impl Future<Output = Outcome> {
+        let payload = payload.into();
+        self.with_room(to, Traffic::Messages(dispatch), move |t, notify| {
+            t.send(to, dispatch, header, payload, level, notify)
+        })
+    }
+
+    /// The next active message to a dispatch id that has no handler. From the first call on, all
+    /// messages to that id wait for this.
+    #[inline]
+    pub fn next_message(&self, dispatch: Dispatch) -> impl Future<Output = Result<Incoming>> {
+        self.condition(Cue::Event, move |state| {
+            Intake::next(state.intake, &mut *state.transport(), dispatch).transpose()
+        })
+    }
+
+    /// Consumes a message, and moves its payload as [`Ops::accept`] does.
+    #[inline]
+    pub fn accept(
+        &self,
+        message: Incoming,
+        sink: impl Into<Sink>,
+    ) -> impl Future<Output = Outcome> {
+        let (intake, sink) = (self.intake, sink.into());
+        self.started(move |t, notify| Intake::accept(intake, t, message, sink, notify))
+    }
+
+    /// [`Tagged::send_tagged_immediate`].
+    #[inline]
+    pub fn send_tagged_immediate(
+        &self,
+        to: Endpoint,
+        tag: u64,
+        payload: &[u8],
+    ) -> impl Future<Output = Result<()>> {
+        let send =
+            move |t: &mut H::Transport, _| at_once(t.send_tagged_immediate(to, tag, payload));
+        map(self.with_room(to, Traffic::TAGGED, send), drop)
+    }
+
+    /// [`Tagged::send_tagged`].
+    #[inline]
+    pub fn send_tagged(
+        &self,
+        to: Endpoint,
+        tag: u64,
+        payload: impl Into<Source>,
+        level: Level,
+    ) -> impl Future<Output = Outcome> {
+        let payload = payload.into();
+        self.with_room(to, Traffic::TAGGED, move |t, n| t.send_tagged(to, tag, payload, level, n))
+    }
+
+    /// [`Tagged::receive_tagged`]. Dropping it loses no message, unless its sink combines.
+    #[inline]
+    pub fn receive_tagged(
+        &self,
+        pattern: Pattern,
+        sink: impl Into<Sink>,
+    ) -> impl Future<Output = Outcome> {
+        Waiter::new(&self.host, Receive::Fresh(pattern, sink.into()))
+    }
+
+    /// Waits until [`Tagged::probe`] finds a message.
+    pub fn probe(&self, pattern: Pattern) -> impl Future<Output = Result<Envelope>> {
+        self.condition(Cue::Event, move |state| state.transport().probe(pattern).transpose())
+    }
+}
+
+/// Remote memory.
+impl<H: Host> Futures<H> {
+    /// [`Ops::rput_immediate`].
+    #[inline]
+    pub fn rput_immediate(&self, to: Remote, data: &[u8]) -> impl Future<Output = Result<()>> {
+        map(self.access(to, move |t, _| at_once(t.rput_immediate(to, data))), drop)
+    }
+
+    /// [`Ops::rput`].
+    #[inline]
+    pub fn rput(
+        &self,
+        to: Remote,
+        source: impl Into<Source>,
+        level: Level,
+    ) -> impl Future<Output = Outcome> {
+        let source = source.into();
+        self.access(to, move |t, notify| t.rput(to, source, level, notify))
+    }
+
+    /// [`Ops::rput_typed`].
+    #[inline]
+    pub fn rput_typed(
+        &self,
+        to: Remote,
+        layout: &Layout,
+        start: usize,
+        source: impl Into<Source>,
+        level: Level,
+    ) -> impl Future<Output = Outcome> {
+        let source = source.into();
+        self.access(to, move |t, notify| t.rput_typed(to, layout, start, source, level, notify))
+    }
+
+    /// [`Ops::rget`].
+    #[inline]
+    pub fn rget(&self, from: Remote, sink: impl Into<Sink>) -> impl Future<Output = Outcome> {
+        let sink = sink.into();
+        self.access(from, move |t, notify| t.rget(from, sink, notify))
+    }
+
+    /// [`Ops::rget_typed`].
+    #[inline]
+    pub fn rget_typed(
+        &self,
+        from: Remote,
+        layout: &Layout,
+        start: usize,
+        sink: impl Into<Sink>,
+    ) -> impl Future<Output = Outcome> {
+        let sink = sink.into();
+        self.access(from, move |t, notify| t.rget_typed(from, layout, start, sink, notify))
+    }
+
+    /// [`Ops::put_signal`].
+    #[inline]
+    pub fn put_signal(
+        &self,
+        to: Remote,
+        source: impl Into<Source>,
+        signal: Signal,
+        level: Level,
+    ) -> impl Future<Output = Outcome> {
+        let source = source.into();
+        self.access(to, move |t, notify| t.put_signal(to, source, signal, level, notify))
+    }
+
+    /// [`Blocking::wait_until`](crate::Blocking::wait_until).
+    #[inline]
+    pub async fn wait_until(
+        &self,
+        region: &Region,
+        offset: usize,
+        mut condition: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
+        let word = region.word(offset)?;
+        Ok(self.condition(Cue::Time, |_| Some(word()).filter(|&value| condition(value))).await)
+    }
+
+    /// [`Ops::atomic`].
+    #[inline]
+    pub fn atomic(&self, at: Remote, atomic: Atomic) -> impl Future<Output = Outcome> + Unpin {
+        self.access(at, move |t, notify| t.atomic(at, atomic, notify))
+    }
+
+    /// Applies `atomic`, and gives the old value.
+    #[inline]
+    pub fn fetch<E: AtomicElement>(
+        &self,
+        at: Remote,
+        atomic: Atomic,
+    ) -> impl Future<Output = Result<E>> {
+        map(self.atomic(at, atomic.fetching()), |done| done.fetched())
+    }
+
+    /// [`Ops::atomic_vector`].
+    pub fn atomic_vector(
+        &self,
+        at: Remote,
+        vector: AtomicVector<'_>,
+        results: Option<Buffer>,
+    ) -> impl Future<Output = Outcome> {
+        self.access(at, move |t, notify| t.atomic_vector(at, vector, results, notify))
+    }
+
+    /// [`Ops::fence`], which does not wait.
+    pub fn fence(&self, peer: Endpoint) -> Result<()> {
+        self.with(|t| t.fence(peer))
+    }
+
+    /// [`Ops::flush`].
+    #[inline]
+    pub fn flush(&self, peer: Endpoint) -> impl Future<Output = Result<()>> {
+        map(self.started(move |t, notify| t.flush(peer, notify)), drop)
+    }
+
+    /// [`Ops::flush_all`].
+    pub fn flush_all(&self) -> impl Future<Output = Result<()>> {
+        map(self.started(|t, notify| t.flush_all(notify)), drop)
+    }
+
+    /// [`Ops::attach`].
+    pub fn attach(&self, peer: Endpoint, region: RegionHandle) -> impl Future<Output = Result<()>> {
+        map(self.access(region.at(peer, 0), move |t, notify| t.attach(peer, region, notify)), drop)
+    }
+
+    #[inline(always)]
+    fn access(
+        &self,
+        at: Remote,
+        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
+    ) -> impl Future<Output = Outcome> + Unpin {
+        self.with_room(at.endpoint, Traffic::Rma, start)
+    }
+}
+
+/// Teams. Every member first polls the same collectives in the same order.
+impl<H: Host> Futures<H> {
+    /// [`Team::world`], which does not wait.
+    pub fn world(&self) -> Result<Team> {
+        self.with(|t| Team::world(t))
+    }
+
+    /// Any collective, as [`Team::start`] runs it.
+    #[inline]
+    pub fn collective(
+        &self,
+        team: &Team,
+        collective: Collective<'_>,
+        input: Option<&SharedBuffer>,
+        output: Buffer,
+    ) -> impl Future<Output = Outcome> {
+        self.together(team, move |t, notify| team.start(t, collective, input, output, notify))
+    }
+
+    /// [`Team::barrier`].
+    #[inline]
+    pub async fn barrier(&self, team: &Team) -> Result<()> {
+        self.collective(team, Collective::Barrier, None, Buffer::default()).await?;
+        Ok(())
+    }
+
+    /// [`Team::split`].
+    pub async fn split(&self, team: &Team, colour: Option<u32>, key: i64) -> Result<Option<Team>> {
+        let done =
+            self.together(team, |t, notify| team.start_split(t, colour, key, notify)).await?;
+        self.with(|t| team.finish_split(t, done))
+    }
+
+    /// Also waits for its last messages to leave, since other members may still need them.
+    #[inline]
+    async fn together(
+        &self,
+        team: &Team,
+        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
+    ) -> Outcome {
+        let done = self.started(start).await?;
+        let is_member = |peer| team.rank_of(peer).is_some();
+        self.condition(Cue::Time, |state| state.transport().push_sends(is_member).then_some(()))
+            .await;
+        Ok(done)
+    }
+}
