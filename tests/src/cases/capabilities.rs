@@ -6,7 +6,11 @@ use crate::kit::*;
 type Can = Capabilities;
 
 pub fn cases<T: Transport>() -> Vec<Case<T>> {
-    vec![case!(memory_needs_both_ends), case!(messages_need_both_ends)]
+    vec![
+        case!(memory_needs_both_ends),
+        case!(messages_need_both_ends),
+        case!(refusals_count_as_errors),
+    ]
 }
 
 fn memory_needs_both_ends<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
@@ -50,6 +54,34 @@ fn memory_needs_both_ends<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
             assert_bytes(&target.region.to_vec()?[..LEN], &vec![0; LEN], asked);
         }
     }
+    Ok(())
+}
+
+fn refusals_count_as_errors<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    const LEN: usize = 8192;
+    let mut reader = t.sibling(Can::READ | Can::REMOTE_READ)?;
+    reader.set_timeout(t.timeout());
+    let target = w.expose(t, Memory::Vec, &pattern(1, LEN + 6))?;
+    // First the origin lacks the capability to write, and then the target.
+    for as_origin in [true, false] {
+        let far = Endpoint::new(1, if as_origin { 0 } else { reader.endpoint().context() });
+        let active = if as_origin == (w.rank() == 0) { &mut reader } else { &mut *t };
+        if w.rank() == 0 {
+            let (counter, at) = (active.counter(), target.at(far, 0));
+            let add = Atomic::new(AtomicOp::Add, 1u64);
+            let _ = active.rput(at, vec![0; LEN].into(), Level::Local, counter.into());
+            let _ = active.atomic(at, add, counter.into());
+            let _ = active.atomic(at, add.fetching(), counter.into());
+            active.atomic(at, Atomic::read::<u64>(), counter.into())?;
+            assert_eq!(counted(active, counter, 4)?, Count { successes: 1, errors: 3 });
+
+            let sink = Sink::from(vec![0; LEN + 6]).range(6, LEN);
+            let done = active.block_on(|t, notify| t.rget(target.at(far, 6), sink, notify))?;
+            assert_bytes(&done.buffer.unwrap()[6..], &pattern(1, LEN + 6)[6..], "off alignment");
+        }
+        w.barrier(active)?;
+    }
+    assert_bytes(&target.region.to_vec()?, &pattern(1, LEN + 6), "the region");
     Ok(())
 }
 

@@ -13,6 +13,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
     vec![
         case!(killed_with_work_pending).ranks(3).needs(Needs::SURVIVAL),
         case!(killed_in_full_flow).ranks(3).needs(Needs::SURVIVAL),
+        case!(killed_while_busy_or_unmet).ranks(3).needs(Needs::SURVIVAL),
         case!(disconnect_frees_what_a_stalled_peer_held),
         case!(a_minute_of_computing_is_not_death).long(),
         case!(signal_handlers_stay_the_applications),
@@ -202,6 +203,41 @@ fn killed_in_full_flow<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
         }
         _ => {}
     }
+    survivors_go_on(t, w, &target)
+}
+
+/// Rank 0 waits for credit and for a flush. Rank 1 first speaks to the victim after its death.
+fn killed_while_busy_or_unmet<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    let (mailbox, target) = (Mailbox::open(t, &[])?, w.expose(t, Memory::Vec, &[0; 8])?);
+    let at = target.at(VICTIM, 0);
+    t.on_message(OTHER, |_, _| {})?;
+    if w.rank() == 0 {
+        send_until_busy(t, VICTIM, 800)?;
+    } else if w.rank() == VICTIM {
+        tell(t, 0, 0)?;
+        t.send_wait(0.into(), OTHER, &[], Vec::new(), Level::Remote)?;
+    }
+    w.barrier(t)?;
+    w.stall();
+    if w.rank() == 0 {
+        t.when_ready(at.endpoint, Traffic::Messages(DATA), mailbox.notify(0))?;
+        t.atomic(at, Atomic::new(AtomicOp::Add, 1u64), Notify::None)?;
+        t.flush(at.endpoint, mailbox.notify(1))?;
+        mailbox.assert_quiet(t);
+    }
+    w.stall();
+    if w.rank() == VICTIM {
+        w.die();
+    }
+    if w.rank() == 0 {
+        for _ in 0..2 {
+            assert_names(&mailbox.completion(t)?.1.unwrap_err().error, VICTIM);
+        }
+        t.set_dispatch(DATA, Some(mailbox.0.id()))?;
+        assert_eq!(mailbox.message(t)?.origin, at.endpoint, "a kept message outlives its sender");
+    }
+    w.barrier(t)?;
+    assert_names(&Touch::FetchAdd.apply(t, at, 8).unwrap_err(), VICTIM);
     survivors_go_on(t, w, &target)
 }
 

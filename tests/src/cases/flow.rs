@@ -3,12 +3,13 @@
 use crate::kit::*;
 
 /// The bytes of a peer's messages that may wait unconsumed, and what each costs beyond its own.
-pub const BUDGET: u64 = 2 << 20;
+const BUDGET: u64 = 2 << 20;
 const OVERHEAD: u64 = 128;
 
 pub fn cases<T: Transport>() -> Vec<Case<T>> {
     vec![
         case!(a_flood_ends_in_busy_and_holds_up_nothing),
+        case!(each_kind_of_message_has_its_own_budget),
         case!(held_messages_keep_their_credit),
         case!(replies_are_small_and_final),
         case!(remote_completion_waits_for_the_consumer),
@@ -59,6 +60,22 @@ fn a_flood_ends_in_busy_and_holds_up_nothing<T: Transport>(t: &mut T, w: &World<
         t.send_immediate(w.next(), DATA, &sent.to_le_bytes(), &[])?;
     }
     Ok(())
+}
+
+fn each_kind_of_message_has_its_own_budget<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    let (team, to) = (collective::Team::world(t)?, w.next());
+    let untagged = send_until_busy(t, to, 800)?;
+    let tagged = until_busy(t, |t, tag| t.send_tagged_immediate(to, tag, &[7; 880]))?;
+    assert!(tagged * (OVERHEAD + 888) >= 8 * BUDGET, "only {tagged} tagged messages were taken");
+    team.barrier(t)?;
+    let [untagged, tagged] = w.gather(t, [untagged, tagged])?[w.previous().rank() as usize];
+    for tag in 0..tagged {
+        assert_eq!(t.receive_tagged_wait(Pattern::ANY, vec![0; 880])?.tag, tag);
+    }
+    t.wait_ready(to, Traffic::TAGGED)?;
+    assert_fails(t.send_immediate(to, DATA, &[], &[]), ErrorKind::Busy);
+    w.barrier(t)?;
+    Ok(Mailbox::open(t, &[DATA])?.expect_numbered(t, untagged)?)
 }
 
 fn held_messages_keep_their_credit<T: Transport>(t: &mut T, w: &World<T>) -> Checked {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::flow::{BUDGET, echo};
+use super::flow::echo;
 use super::regions::lend_regions;
 use crate::kit::*;
 
@@ -32,32 +32,40 @@ fn count_in_order(t: &mut impl Ops, dispatch: Dispatch) -> Result<impl Fn() -> u
     Ok(move || seen.load(Ordering::Relaxed))
 }
 
+/// The most memory that one sender's flood may take at its receiver, as docs/guarantees.md says.
+const FLOOD_BOUND: usize = 8 << 20;
+
 fn everyone_floods_one<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
-    const EACH: u64 = 6000;
-    let senders = u64::from(w.size() - 1);
     t.on_message(OTHER, |_, _| {})?;
     t.send_wait(0.into(), OTHER, &[], Vec::new(), Level::Remote)?;
     w.barrier(t)?;
-    if w.rank() > 0 {
-        let sent = send_until_busy(t, 0, 800)?;
-        assert!(sent < EACH / 2);
+    let (before, bound) = (resident_bytes(), (w.size() as usize - 1) * FLOOD_BOUND);
+    // Inline, pushed where the back end pushes, and by rendezvous.
+    for len in [0, 800, 100_000, LARGE] {
+        // First there is no handler, and then a slow one.
+        t.set_dispatch(DATA, None)?;
         w.barrier(t)?;
-        for number in sent..EACH {
-            t.retry(|t| t.send_immediate(0.into(), DATA, &number.to_le_bytes(), &[7; 800]))?;
+        let sent = if w.rank() > 0 { send_until_busy(t, 0, len)? } else { 0 };
+        let total = 2 * w.gather(t, sent)?.iter().sum::<u64>();
+        if w.rank() > 0 {
+            let payload = Buffer::from(vec![7; len]).freeze();
+            (sent..2 * sent).try_for_each(|number| {
+                send_numbered(t, 0, number, payload.clone(), Level::Local, Notify::None)
+            })?;
+        } else {
+            let mut most = resident_bytes();
+            let arrived = count_in_order(t, DATA)?;
+            t.wait_for(|_| {
+                std::thread::sleep(Duration::from_micros(100));
+                (arrived() == total).then_some(())
+            })?;
+            most = most.max(resident_bytes());
+            let grown = most.saturating_sub(before);
+            println!("{total} messages of {len} bytes took {grown} bytes");
+            assert!(grown <= bound);
         }
-        return Ok(());
+        w.barrier(t)?;
     }
-    let before = resident_bytes();
-    w.barrier(t)?;
-    let arrived = count_in_order(t, DATA)?;
-    t.wait_for(|_| {
-        std::thread::sleep(Duration::from_micros(100));
-        (arrived() == senders * EACH).then_some(())
-    })?;
-    // Each sender's budget, as much again for its ring or the fabric's buffers, and their pools.
-    let (grown, bound) =
-        (resident_bytes().saturating_sub(before), senders * 2 * BUDGET + (16 << 20));
-    assert!(grown as u64 <= bound, "the flood took {grown} bytes");
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! The cases, a module for each part of the contract. Add a module's two lines here.
 
 mod atomics;
+mod buffers;
 mod capabilities;
 mod closing;
 mod contexts;
@@ -23,6 +24,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
     let modules = [
         messages::cases(),
         flow::cases(),
+        buffers::cases(),
         rma::cases(),
         regions::cases(),
         atomics::cases(),

@@ -74,25 +74,32 @@ pub fn tell(t: &mut impl Transport, to: impl Into<Endpoint>, number: u64) -> Res
     t.retry(|t| t.send_immediate(to, DATA, &number.to_le_bytes(), &[]))
 }
 
-/// Sends numbered messages of `len` bytes until one is busy, and returns how many were taken.
+/// Sends numbered messages of `len` bytes until their budget is used up, and returns how many were
+/// taken. The peer must advance.
 pub fn send_until_busy(t: &mut impl Transport, to: impl Into<Endpoint>, len: usize) -> Result<u64> {
-    let (to, payload) = (to.into(), vec![7; len]);
-    let (mut sent, mut settled) = (0u64, None);
-    // Busy may only mean that the fabric is behind, until advancing brings no more credit.
-    while settled != Some(sent) {
-        match t.send_immediate(to, DATA, &sent.to_le_bytes(), &payload) {
-            Ok(()) => sent += 1,
-            Err(error) if error.is_busy() => {
-                settled = Some(sent);
-                linger(t);
-                sent +=
-                    u64::from(t.send_immediate(to, DATA, &sent.to_le_bytes(), &payload).is_ok());
-            }
-            Err(error) => return Err(error),
+    let (to, payload) = (to.into(), Buffer::from(vec![7; len]).freeze());
+    until_busy(t, |t, number| {
+        let (header, payload) = (number.to_le_bytes(), payload.clone().into());
+        Ok(t.send(to, DATA, &header, payload, Level::Local, Notify::None).map(drop)?)
+    })
+}
+
+/// Calls `send` with 0, 1, 2 and so on until it is busy for want of credit, and returns how many
+/// were taken.
+pub fn until_busy<T: Transport>(
+    t: &mut T,
+    mut send: impl FnMut(&mut T, u64) -> Result<()>,
+) -> Result<u64> {
+    let (mut sent, mut fabric_has_all) = (0, false);
+    loop {
+        match send(t, sent) {
+            Ok(()) => (sent, fabric_has_all) = (sent + 1, false),
+            Err(error) if !error.is_busy() => return Err(error),
+            Err(_) if fabric_has_all => return Ok(sent),
+            Err(_) => fabric_has_all = t.wait_for(|t| t.push_sends(|_| true).then_some(true))?,
         }
         assert!(sent < 1 << 20, "a million messages were taken that no one consumes");
     }
-    Ok(sent)
 }
 
 /// The little-endian word at `offset` in a local region.
