@@ -1,7 +1,9 @@
 //! The same tests on the libraries' own APIs, to show what the abstraction costs.
 
+mod areas;
 mod bare;
 mod loops;
+mod ofi;
 
 use transport::{Result, error};
 
@@ -12,6 +14,7 @@ pub use loops::Opened;
 /// Opens the baseline of the back end that `pairing` describes.
 pub(crate) fn open(pairing: Pairing<'_>) -> Result<Opened> {
     match pairing.info.backend.as_str() {
+        "ofi" => Opened::new::<ofi::Libfabric>(pairing),
         other => Err(error!(Unsupported, "{other} has no bare API beneath it")),
     }
 }
