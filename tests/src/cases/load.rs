@@ -96,19 +96,12 @@ impl Handler for Receiver {
     }
 }
 
-/// Like `block_on`, but it never sleeps, which is no part of the steady state.
+/// Like `block_on`, but it never sleeps.
 fn poll_on<T: Transport>(t: &mut T, start: impl FnOnce(&mut T, Notify) -> Start) -> Outcome {
     let ticket = t.ticket();
     let start = start(t, ticket.into());
     t.forward(start, ticket.into());
-    loop {
-        if !t.advance() {
-            std::thread::yield_now();
-        }
-        if let Some(outcome) = t.take(ticket) {
-            return outcome;
-        }
-    }
+    poll_for(t, |t| t.take(ticket))
 }
 
 fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
@@ -126,7 +119,7 @@ fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> 
         let receiver = t.install_with(|key| Receiver(key, Some(sink)));
         t.set_dispatch(DATA, Some(receiver.id()))?;
         let (at, mut buffer) = (target.at(to, 0), Some(memory.zeroed(t, LEN)?));
-        let mut round = |t: &mut T| -> Checked {
+        assert_stops_allocating(t, w, memory, |t| {
             t.send_immediate(to, OTHER, &[1; 8], &[2; 100])?;
             t.rput_immediate(at, &[3; 8])?;
             t.fence(to)?;
@@ -151,18 +144,7 @@ fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> 
                 }
             }
             Ok(())
-        };
-        // Queues grow to their high-water marks at first; an allocation in an operation stays.
-        let mut counts = Vec::new();
-        while counts.last().is_none_or(|counts: &Vec<u64>| counts.iter().any(|&count| count > 0)) {
-            assert!(
-                counts.len() < 12,
-                "{memory:?}: the ranks' allocations in each spell: {counts:?}"
-            );
-            let before = allocations();
-            (0..4).try_for_each(|_| round(t))?;
-            counts.push(w.gather(t, allocations() - before)?);
-        }
+        })?;
     }
     Ok(())
 }

@@ -39,6 +39,36 @@ pub fn linger(t: &mut impl Transport) {
     }
 }
 
+/// Like `wait_for`, but it never sleeps, which is no part of the steady state.
+pub fn poll_for<T: Transport, R>(t: &mut T, mut ready: impl FnMut(&mut T) -> Option<R>) -> R {
+    loop {
+        if !t.advance() {
+            std::thread::yield_now();
+        }
+        if let Some(value) = ready(t) {
+            return value;
+        }
+    }
+}
+
+/// Asserts that there comes a spell of four rounds in which no rank allocates. Collective.
+pub fn assert_stops_allocating<T: Transport>(
+    t: &mut T,
+    w: &World<T>,
+    what: impl Debug,
+    mut round: impl FnMut(&mut T) -> Checked,
+) -> Checked {
+    // Queues grow to their high-water marks at first; an allocation in an operation stays.
+    let mut counts = Vec::new();
+    while counts.last().is_none_or(|counts: &Vec<u64>| counts.iter().any(|&count| count > 0)) {
+        assert!(counts.len() < 12, "{what:?}: the ranks' allocations in each spell: {counts:?}");
+        let before = allocations();
+        (0..4).try_for_each(|_| round(t))?;
+        counts.push(w.gather(t, allocations() - before)?);
+    }
+    Ok(())
+}
+
 /// Waits until a counter has counted `total` operations, and reads it.
 pub fn counted(t: &mut impl Transport, counter: Counter, total: u64) -> Result<Count> {
     t.wait_for(|t| Some(t.count(counter)).filter(|count| count.successes + count.errors >= total))
