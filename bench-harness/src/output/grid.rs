@@ -65,7 +65,8 @@ impl Grid {
             let (title, covered) = (printable(title), &mut widths[first..first + count]);
             let room = covered.iter().sum::<usize>() + GAP * (count - 1);
             covered[0] += title.chars().count().saturating_sub(room);
-            let _ = write!(lines[0], "{:GAP$}{BOLD}{title:>room$}{BOLD:#}", "");
+            let style = if title.is_empty() { Style::new() } else { BOLD };
+            let _ = write!(lines[0], "{:GAP$}{style}{title:^room$}{style:#}", "");
             first += count;
         }
         lines.retain(|line| !line.is_empty());

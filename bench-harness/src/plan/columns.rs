@@ -26,6 +26,16 @@ impl Column {
         self.backend == "mpi"
     }
 
+    pub(crate) fn require_scalable(&self) -> Result<()> {
+        let refusal =
+            || error!(Unsupported, "only ofi has scalable endpoints: leave out --scalable");
+        self.to_string()
+            .split(':')
+            .any(|name| name == "ofi" && self.backend != "auto")
+            .then_some(())
+            .ok_or_else(refusal)
+    }
+
     /// UCX's provider is itself a list, of transports.
     fn has_list_provider(&self) -> bool {
         self.backend == "ucx"
@@ -124,7 +134,9 @@ fn give_providers(columns: Vec<Column>, wanted: &[String]) -> Result<Vec<Column>
     for column in columns {
         let open = column.provider.is_none();
         let offered = if open { column.providers().unwrap_or_default() } else { Vec::new() };
-        choices.extend(offered.iter().map(|name| column.with(name).to_string()));
+        choices.extend(
+            offered.iter().filter(|_| offered.len() > 1).map(|name| column.with(name).to_string()),
+        );
         let has = |name: &&String| {
             offered.iter().any(|it| it == *name || it.split([';', ',']).any(|part| part == *name))
         };

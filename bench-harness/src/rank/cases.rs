@@ -1,10 +1,10 @@
 //! Takes one lane through the plan's cases.
 
-use transport::{ErrorKind, Protocol, Result, Transport, error};
+use transport::{Endpoint, ErrorKind, Protocol, Result, Transport, error};
 
 use super::contenders::{Contender, Library};
 use super::stopwatch::Stopwatch;
-use super::{Event, Events, Lane, Measurement};
+use super::{Event, Lane, Measurement, Turn};
 use crate::baseline::{self, Baseline, Pairing};
 use crate::plan::Plan;
 use crate::workload::data::GUARD_BYTES;
@@ -19,26 +19,23 @@ type Agreed<V> = Result<V, String>;
 pub(super) struct Session<'a, T> {
     lane: Lane<T>,
     plan: &'a Plan,
-    events: Events<'a>,
+    turn: &'a Turn<'a>,
     baseline: Option<Agreed<Box<dyn Baseline>>>,
     pass: u64,
 }
 
 impl<'a, T: Transport> Session<'a, T> {
-    pub(super) fn run(
-        lane: Lane<T>,
-        plan: &'a Plan,
-        rounds: u32,
-        events: Events<'a>,
-    ) -> Result<()> {
-        let mut session = Session { lane, plan, events, baseline: None, pass: 0 };
+    pub(super) fn run(lane: Lane<T>, turn: &'a Turn<'a>) -> Result<()> {
+        let rank = format!("rank {}", lane.contexts[0].rank());
+        let mut session = Session { lane, plan: turn.plan, turn, baseline: None, pass: 0 };
         // Reported before the lane closes, so that the cause comes ahead of its effects.
-        session.run_rounds(rounds).inspect_err(|error| events(Event::failed(error)))?;
-        session.lane.close().inspect_err(|error| events(Event::failed(error)))
+        turn.reported(session.run_rounds(turn.rounds).map_err(|error| error.during(&rank)))?;
+        turn.reported(session.lane.close().map_err(|error| error.during(&rank)))
     }
 
     fn run_rounds(&mut self, rounds: u32) -> Result<()> {
-        super::introduce(&mut self.lane, self.plan, self.events)?;
+        let opened = super::introduce(&mut self.lane, self.plan)?;
+        self.tell(opened);
         // A new job must not repeat the data of an earlier one.
         self.pass = self.lane.contexts[0].job().placement().job_id as u64 >> 1;
         let cases = &self.plan.cases;
@@ -58,8 +55,8 @@ impl<'a, T: Transport> Session<'a, T> {
     }
 
     fn tell(&self, event: Event) {
-        if self.lane.is_first() {
-            (self.events)(event);
+        if self.lane.contexts[0].endpoint() == Endpoint::from(self.turn.reporter) {
+            (self.turn.events)(event);
         }
     }
 

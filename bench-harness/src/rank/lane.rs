@@ -99,7 +99,7 @@ pub(crate) struct Lane<T> {
     pub contexts: Vec<T>,
     pub role: Role,
     pub alarm: Alarm,
-    /// Every lane's first context. The first lane reports the results.
+    /// Every lane's first context.
     members: Vec<Endpoint>,
     partner: Endpoint,
     mailbox: Opened,
@@ -156,7 +156,7 @@ impl<T: Transport> Lane<T> {
         self.crowded
     }
 
-    pub(crate) fn is_first(&self) -> bool {
+    fn is_first(&self) -> bool {
         self.contexts[0].endpoint() == self.members[0]
     }
 

@@ -16,9 +16,12 @@ use cases::Session;
 pub(crate) use lane::{Alarm, Lane};
 
 use crate::plan::{Column, Plan};
-use crate::results::Wiring;
+use crate::results::{Wiring, push_new};
 
-/// What ranks tell whoever keeps the results. Only failures come from any rank but the first.
+/// How many threads' places a result lists.
+const MOST_PLACES: usize = 256;
+
+/// What ranks tell whoever keeps the results. Only failures come from any rank but one.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
     Opened {
@@ -45,8 +48,10 @@ pub(crate) enum Cause {
     Peer,
     /// The back end cannot do what is asked, here.
     Unsuited,
-    /// The supervisor saw ranks end badly.
+    /// The supervisor saw ranks exit with an error.
     Exit,
+    /// It saw one end by a signal.
+    Killed,
     Other,
 }
 
@@ -85,8 +90,10 @@ pub(crate) struct Turn<'a> {
     pub plan: &'a Plan,
     pub column: &'a Column,
     pub rounds: u32,
-    /// Whether to pin the threads. An outside launcher has its own options for that.
-    pub pin: bool,
+    /// The rank that tells what was measured.
+    pub reporter: u32,
+    /// Whether an outside launcher started the ranks, and so may have pinned them.
+    pub launched: bool,
     pub events: Events<'a>,
 }
 
@@ -98,6 +105,7 @@ impl Turn<'_> {
     {
         let mut options = self.plan.options(self.column, options);
         if self.plan.settings.scalable {
+            self.reported(self.column.require_scalable())?;
             options = options.scalable(self.plan.settings.channels);
         }
         self.run_on(self.reported(options.init())?)
@@ -123,14 +131,16 @@ impl Turn<'_> {
         let threads = groups.len();
         let first_thread = on_host(&placement.hosts[..placement.rank as usize]) * threads;
         let cpus = self.reported(transport::launch::cpus_to_pin())?;
-        let sharers = if self.pin { on_host(&placement.hosts) } else { 1 };
-        let crowded = placement.crowded || sharers * threads > cpus.len();
+        let has_room = on_host(&placement.hosts) * threads <= cpus.len();
+        // Too few CPUs from a launcher are this rank's own share, and not the host's.
+        let pins = has_room || !self.launched;
+        let crowded = placement.crowded || if pins { !has_room } else { threads > cpus.len() };
         let run_lane = |number: usize, contexts| {
-            if self.pin {
+            if pins {
                 self.reported(pin(cpus[(first_thread + number) % cpus.len()]))?;
             }
             let lane = self.reported(Lane::new(contexts, settings, crowded))?;
-            Session::run(lane, self.plan, self.rounds, self.events)
+            Session::run(lane, self)
         };
         // The calling thread stays unpinned, and so do the threads that a later job starts from it.
         std::thread::scope(|scope| {
@@ -161,21 +171,22 @@ fn allowed_cpus() -> String {
     spans.collect::<Vec<_>>().join(",")
 }
 
-/// Checks that all lanes have the same plan, and tells where they run.
-fn introduce<T: Transport>(lane: &mut Lane<T>, plan: &Plan, events: Events<'_>) -> Result<()> {
+/// Checks that all lanes have the same plan, and finds out where they run.
+fn introduce<T: Transport>(lane: &mut Lane<T>, plan: &Plan) -> Result<Event> {
     let mut digest = DefaultHasher::new();
     plan.summary().hash(&mut digest);
     let (context, digest) = (&lane.contexts[0], digest.finish());
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let place = format!("{} on {host} CPU {}", context.endpoint(), allowed_cpus());
     let wiring = Wiring::of(context.job().info(), context.size());
-    let ours = (digest, host, place, lane.is_crowded());
-    let agreed = lane.combine(ours, |all| {
-        let agreed = all.iter().all(|lane| lane.0 == digest);
+    let opened = lane.combine((digest, host, place, lane.is_crowded()), |all| {
+        let (mut hosts, mut pinning) = (Vec::new(), Vec::new());
+        all.iter().for_each(|lane| push_new(&mut hosts, lane.1.clone()));
+        pinning.extend(all.iter().take(MOST_PLACES).map(|lane| lane.2.clone()));
+        pinning.extend(all.get(MOST_PLACES).map(|_| format!("{} more", all.len() - MOST_PLACES)));
         let crowded = all.iter().any(|lane| lane.3);
-        let (hosts, pinning) = all.into_iter().map(|lane| (lane.1, lane.2)).unzip();
-        events(Event::Opened { wiring, hosts, pinning, crowded });
-        agreed
+        let agreed = all.iter().all(|lane| lane.0 == digest);
+        agreed.then_some(Event::Opened { wiring, hosts, pinning, crowded })
     })?;
-    agreed.then_some(()).ok_or_else(Plan::differs)
+    opened.ok_or_else(Plan::differs)
 }

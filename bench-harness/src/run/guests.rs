@@ -18,7 +18,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(30);
 pub(super) struct Link {
     lane: Lane<Context>,
     /// The listener is rank 0.
-    rank: u32,
+    pub rank: u32,
     /// The address of the interface that reaches the other process, if one is known.
     interface: Option<String>,
 }

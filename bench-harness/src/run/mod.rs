@@ -7,7 +7,7 @@ mod tally;
 
 use std::process::{self, ExitCode};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::{fs, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -68,6 +68,10 @@ pub(crate) fn run(args: &RunArgs) -> Result<ExitCode> {
     let rounds = args.rounds.unwrap_or(if columns.len() > 1 { DEFAULT_ROUNDS } else { 1 });
     let plan = Plan::new(args, rounds);
     let launched = !meets_guest && is_launched(args)?;
+    if launched {
+        // Open MPI gives ranks a terminal, wherever their output goes in the end.
+        anstream::ColorChoice::Never.write_global();
+    }
     let recorder = Recorder::new(args, &plan, &columns, launched)?;
     let mut ranks = match launched {
         true => Ranks::Launcher,
@@ -103,7 +107,9 @@ fn take_turn(
     rounds: u32,
     events: &(dyn Fn(Event) + Sync),
 ) -> Option<i32> {
-    let turn = Turn { plan, column, rounds, pin: !matches!(ranks, Ranks::Launcher), events };
+    let reporter = if let Ranks::Guests(link) = ranks { link.rank } else { 0 };
+    let launched = matches!(ranks, Ranks::Launcher);
+    let turn = Turn { plan, column, rounds, reporter, launched, events };
     match ranks {
         Ranks::Own(count) => {
             return spawn::supervise(&turn, *count)
@@ -116,20 +122,31 @@ fn take_turn(
     None
 }
 
-/// Whether a launcher started several ranks. A shell inside `srun` is announced as a job of one.
+/// Whether this process is to join a launcher's job.
 fn is_launched(args: &RunArgs) -> Result<bool> {
-    match (announced_size().filter(|&(_, size)| size > 1), args.ranks) {
+    match (announced_size(), args.ranks) {
+        // A shell inside `srun` is announced as a job of one.
+        (Some(("SLURM_STEP_NUM_TASKS", 1)), _) | (Some((_, 1)), Some(2..)) => Ok(false),
         (Some((name, size)), Some(asked)) if asked != size => {
             Err(error!(Invalid, "-n asks for {asked} ranks, but the launcher's {name} is {size}"))
         }
         (Some(_), _) => Ok(true),
-        (None, _) => Ok(announced_size().is_none() && variable("PMIX_NAMESPACE").is_some()),
+        (None, _) => Ok(variable("PMIX_NAMESPACE").is_some()),
     }
 }
 
+/// Whether a signal was ignored when this process started, as SIGHUP is under `nohup`.
+fn is_ignored(signal: i32) -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
+}
+
 fn finish_on_signal(shared: Shared) -> Result<()> {
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])
-        .map_err(|cause| error!(Unavailable, "cannot catch signals: {cause}"))?;
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))
+            .map_err(|cause| error!(Unavailable, "cannot catch signals: {cause}"))?;
     thread::spawn(move || signals.forever().next().map(|signal| shared.finish(Some(signal))));
     Ok(())
 }

@@ -38,9 +38,11 @@ impl Record {
     fn failure(&self) -> Option<String> {
         let first = |wanted: &[Cause]| self.troubles.iter().find(|it| wanted.contains(&it.0));
         let own = first(&[Cause::WrongData, Cause::Unsuited, Cause::Other]);
-        let message = match (own, first(&[Cause::Exit]), self.wiring.is_some()) {
-            (Some(own), Some(exit), true) => format!("{} ({})", own.1, exit.1),
-            (own, exit, _) => own.or(exit).or(self.troubles.first())?.1.clone(),
+        let message = match (own, first(&[Cause::Killed])) {
+            (Some(own), Some(killed)) => format!("{} ({})", killed.1, own.1),
+            (own, killed) => {
+                own.or(killed).or(first(&[Cause::Exit])).or(self.troubles.first())?.1.clone()
+            }
         };
         self.unsuited().is_none().then_some(message)
     }
@@ -71,7 +73,8 @@ impl Recorder {
             || RANK_VARIABLES.into_iter().find_map(variable).is_none_or(|rank| rank == "0");
         let path = args.output.as_deref().filter(|path| prints && *path != "-");
         let steps = plan.cases.len() * columns.len() * plan.rounds as usize;
-        let progress = if prints { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
+        let progress =
+            if !launched { ProgressBar::new(steps as u64) } else { ProgressBar::hidden() };
         if let Ok(style) =
             ProgressStyle::with_template("{bar:24} {percent:>3}% {elapsed:>3} {wide_msg}")
         {

@@ -58,10 +58,11 @@ pub(super) fn supervise(turn: &Turn<'_>, ranks: u32) -> Result<Option<i32>> {
     match report.stop {
         Some(Stop::Interrupted(signal)) => return Ok(Some(signal)),
         _ if report.success() => {}
-        _ => (turn.events)(Event::Failed {
-            message: describe(&report, turn.column),
-            cause: Cause::Exit,
-        }),
+        _ => {
+            let killed = report.failures().iter().any(|(_, status)| status.code().is_none());
+            let cause = if killed { Cause::Killed } else { Cause::Exit };
+            (turn.events)(Event::Failed { message: describe(&report, turn.column), cause });
+        }
     }
     Ok(None)
 }
@@ -125,7 +126,8 @@ pub(super) fn act_as_rank(args: &RunArgs) -> Option<Result<ExitCode>> {
             plan,
             column: &orders.column,
             rounds: orders.rounds,
-            pin: true,
+            reporter: 0,
+            launched: false,
             events: &events,
         };
         turn.run(Options::new()).map(|()| ExitCode::SUCCESS)

@@ -53,8 +53,15 @@ pub(crate) enum Sizes {
 
 impl Test {
     /// What runs when no test is named.
-    pub(crate) const TOUR: &[Test] =
-        &[Test::Pingpong, Test::Stream, Test::Put, Test::Get, Test::FetchAdd, Test::TypedGet];
+    pub(crate) const TOUR: &[Test] = &[
+        Test::Pingpong,
+        Test::Stream,
+        Test::PingpongTagged,
+        Test::Put,
+        Test::Get,
+        Test::FetchAdd,
+        Test::TypedGet,
+    ];
     pub(crate) const TOUR_SIZES: [usize; 3] = [8, 4 << 10, 256 << 10];
 
     pub(crate) fn sizes(self) -> Sizes {
