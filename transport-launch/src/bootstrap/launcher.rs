@@ -13,7 +13,7 @@ use rustix::net::SendFlags;
 use transport_core::{Error, Result, error};
 
 use super::{Bootstrap, local, pmi, pmix};
-use crate::settings::{duration_variable, variable};
+use crate::settings::variable;
 
 /// How long a launcher may take over a request that waits for no other rank.
 pub(super) const ANSWER_TIME: Duration = Duration::from_secs(20);
@@ -123,19 +123,6 @@ extern "C" fn finish(status: c_int, _: *mut c_void) {
     {
         launcher.finish();
     }
-}
-
-/// How long to wait for the other ranks under a launcher that may not tell when one has exited.
-pub(super) fn join_timeout() -> Result<Duration> {
-    Ok(duration_variable("TRANSPORT_JOIN_TIMEOUT")?.unwrap_or(Duration::from_secs(300)))
-}
-
-pub(super) fn join_timed_out(waited: Duration) -> Error {
-    error!(
-        TimedOut,
-        "not all ranks joined within {waited:?}: one has exited, or needs a longer \
-         TRANSPORT_JOIN_TIMEOUT"
-    )
 }
 
 pub(super) fn number(name: &str) -> Result<u32> {

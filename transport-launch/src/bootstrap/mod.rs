@@ -1,5 +1,6 @@
 //! A rank's number, the job's size, and an all-gather with which to start.
 
+mod joining;
 mod launcher;
 pub(crate) mod local;
 mod pmi;

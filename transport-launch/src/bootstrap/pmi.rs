@@ -4,11 +4,11 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use transport_core::{ErrorKind, Result, error};
+use rustix::event::{PollFd, PollFlags, poll};
+use transport_core::{Error, Result, error};
 
-use super::launcher::{
-    ANSWER_TIME, Launcher, inherited_socket, join_timed_out, join_timeout, number, send_all,
-};
+use super::joining::{await_ranks, join_timeout};
+use super::launcher::{ANSWER_TIME, Launcher, inherited_socket, number, send_all};
 use super::pmi_reply::{PmiReply, chunk_value};
 
 /// Keeps a whole request within Slurm's line of 1024 bytes, with the longest name and key.
@@ -45,24 +45,30 @@ impl Client {
     }
 
     fn ask(&mut self, request: &str, reply: &str, patience: Duration) -> Result<PmiReply<'_>> {
+        self.say(request)?;
+        self.hear(reply, patience)
+    }
+
+    fn say(&self, request: &str) -> Result<()> {
+        send_all(self.socket.get_ref(), format!("cmd={request}\n").as_bytes()).map_err(no_answer)
+    }
+
+    fn hear(&mut self, reply: &str, patience: Duration) -> Result<PmiReply<'_>> {
         self.line.clear();
-        let mut converse = || {
+        let mut read = || {
             // The socket may be shared with an MPI library, which expects no time limit on it.
             self.socket.get_ref().set_read_timeout(Some(patience))?;
-            send_all(self.socket.get_ref(), format!("cmd={request}\n").as_bytes())?;
             let mut bounded = self.socket.by_ref().take(PmiReply::MAX_LINE as u64 + 1);
             let read = bounded.read_until(b'\n', &mut self.line);
             self.socket.get_ref().set_read_timeout(None).and(read)
         };
-        match converse() {
+        match read() {
             Ok(0) => Err(error!(Unavailable, "the launcher hung up on PMI_FD")),
             Ok(_) => PmiReply::parse(&self.line, reply),
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                 Err(error!(TimedOut, "the launcher did not answer on PMI_FD within {patience:?}"))
             }
-            Err(cause) => {
-                Err(error!(Unavailable, "the launcher does not answer on PMI_FD: {cause}"))
-            }
+            Err(cause) => Err(no_answer(cause)),
         }
     }
 
@@ -95,6 +101,10 @@ impl Client {
     }
 }
 
+fn no_answer(cause: io::Error) -> Error {
+    error!(Unavailable, "the launcher does not answer on PMI_FD: {cause}")
+}
+
 impl Launcher for Client {
     fn place(&self) -> (u32, u32) {
         self.place
@@ -102,11 +112,12 @@ impl Launcher for Client {
 
     fn all_gather(&mut self, round: u64, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
         self.put(round, mine)?;
-        let patience = self.join_timeout;
-        self.ask("barrier_in", "barrier_out", patience).map_err(|error| match error.kind() {
-            ErrorKind::TimedOut => join_timed_out(patience),
-            _ => error,
+        self.say("barrier_in")?;
+        await_ranks(self.join_timeout, |time| {
+            let mut socket = [PollFd::new(self.socket.get_ref(), PollFlags::IN)];
+            (poll(&mut socket, time.try_into().ok().as_ref()) == Ok(1)).then_some(())
         })?;
+        self.hear("barrier_out", ANSWER_TIME)?;
         (0..self.place.1).map(|rank| self.get(round, rank)).collect()
     }
 

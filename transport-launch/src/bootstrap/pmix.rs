@@ -7,7 +7,8 @@ use std::{ptr, slice, thread};
 
 use transport_core::{Result, error};
 
-use super::launcher::{ANSWER_TIME, Launcher, join_timed_out, join_timeout};
+use super::joining::{await_ranks, join_timeout};
+use super::launcher::{ANSWER_TIME, Launcher};
 use crate::{cannot, library};
 
 // The part of pmix_common.h that is used here. It is the same from PMIx 2 on.
@@ -134,9 +135,9 @@ impl Client {
             Ok(Client { api, me, size: bytemuck::pod_read_unaligned(&size), join_timeout })
         };
         let patience = ANSWER_TIME.min(join_timeout);
-        within(patience, start)?.ok_or_else(|| {
+        on_a_thread(start)?.recv_timeout(patience).map_err(|_| {
             error!(TimedOut, "the launcher's PMIx server did not answer within {patience:?}")
-        })
+        })?
     }
 
     /// `mine` is never empty, since PMIx drops empty values.
@@ -167,8 +168,8 @@ impl Launcher for Client {
     fn all_gather(&mut self, round: u64, mine: &[u8]) -> Result<Vec<Vec<u8>>> {
         let key = CString::new(format!("transport.{round}")).expect("it holds no NUL");
         let (client, padded) = (*self, [mine, &[0]].concat());
-        let mut all = within(self.join_timeout, move || client.exchange(&key, &padded))?
-            .ok_or_else(|| join_timed_out(self.join_timeout))?;
+        let outcome = on_a_thread(move || client.exchange(&key, &padded))?;
+        let mut all = await_ranks(self.join_timeout, |time| outcome.recv_timeout(time).ok())??;
         all.iter_mut().for_each(|part| _ = part.pop());
         Ok(all)
     }
@@ -179,15 +180,14 @@ impl Launcher for Client {
     }
 }
 
-/// Gives up on `work` after `patience`. PMIx's own time limits need a server that answers.
-fn within<T: Send + 'static>(
-    patience: Duration,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<Option<T>> {
+/// Lets the caller give up on `work`. PMIx's own time limits need a server that answers.
+fn on_a_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<mpsc::Receiver<T>> {
     let (sender, receiver) = mpsc::channel();
     thread::Builder::new()
         .name("transport-pmix".into())
         .spawn(move || _ = sender.send(work()))
         .map_err(cannot("start a thread"))?;
-    receiver.recv_timeout(patience).ok().transpose()
+    Ok(receiver)
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, ToSocketAddrs};
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -70,6 +70,23 @@ pub(super) fn keep_alive(socket: BorrowedFd<'_>, timeout: Duration) -> io::Resul
     sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
     sockopt::set_tcp_user_timeout(socket, timeout.as_millis().clamp(1, i32::MAX as u128) as u32)?;
     Ok(sockopt::set_socket_keepalive(socket, true)?)
+}
+
+/// For how long a TCP peer has been silent, if it has yet to acknowledge something.
+///
+/// The kernel stops probing once there is such data, and counts its timeout afresh from then.
+pub(super) fn silence(socket: BorrowedFd<'_>) -> Option<Duration> {
+    let (socket, mut len) = (socket.as_raw_fd(), size_of::<libc::tcp_info>() as libc::socklen_t);
+    let mut queued: libc::c_int = 0;
+    // SAFETY: `tcp_info` is plain numbers, and each call writes within the value that it is given.
+    let info = unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        libc::getsockopt(socket, libc::SOL_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut len);
+        libc::ioctl(socket, libc::TIOCOUTQ, &mut queued);
+        info
+    };
+    let millis = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+    (queued > 0).then(|| Duration::from_millis(millis.into()))
 }
 
 /// Reads `HOST:PORT`, or a bare `PORT` or `:PORT`, which mean loopback.

@@ -46,6 +46,8 @@ pub(super) enum Event {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Timer {
     Expire(Token),
+    /// Look whether what was sent on this link has been acknowledged.
+    Silence(Token),
     Dial(u32),
     Accept,
 }
@@ -117,10 +119,10 @@ impl Switchboard {
         if to == Process::member(self.directory.placement.rank) {
             self.events.push(Event::Note(to, note.to_vec()));
         } else if let Some(peer) = self.peers.active.get_mut(&to) {
-            match peer.links.first().and_then(|token| self.links.get_mut(token)) {
+            match peer.links.first().copied() {
                 // Once one link has ended the peer is going, and the other could reorder notes.
                 _ if peer.departure.is_some() => {}
-                Some(link) => link.wire.send(Kind::Note, note),
+                Some(token) => self.send_note(token, note),
                 None => peer.waiting.push(note.to_vec()),
             }
         } else if self.peers.is_member(to) {
@@ -128,6 +130,27 @@ impl Switchboard {
             self.dial(to.rank);
         } else if self.peers.is_unknown(to) {
             self.events.push(Event::Gone(to, Departure::Lost("there is no such rank".into())));
+        }
+    }
+
+    fn send_note(&mut self, token: Token, note: &[u8]) {
+        let Some(link) = self.links.get_mut(&token) else { return };
+        link.wire.send(Kind::Note, note);
+        if link.is_tcp {
+            self.timers.entry(Timer::Silence(token)).or_insert_with(|| Instant::now() + PAUSE);
+        }
+    }
+
+    fn check_silence(&mut self, token: Token) {
+        let silence = self.links.get(&token).and_then(|link| socket::silence(link.wire.socket()));
+        // A sound link is silent for up to a second between the kernel's probes.
+        let limit = self.failure_timeout.max(Duration::from_secs(2));
+        match silence.map(|silence| limit.checked_sub(silence)) {
+            Some(Some(left)) => {
+                _ = self.timers.insert(Timer::Silence(token), Instant::now() + left)
+            }
+            Some(None) => self.end(token, Err(Errno::TIMEDOUT.into())),
+            None => {}
         }
     }
 
@@ -177,6 +200,7 @@ impl Switchboard {
         for (timer, _) in self.timers.extract_if(|_, due| *due <= now).collect::<Vec<_>>() {
             match timer {
                 Timer::Expire(token) => self.end(token, Err(io::ErrorKind::TimedOut.into())),
+                Timer::Silence(token) => self.check_silence(token),
                 Timer::Dial(rank) => self.dial(rank),
                 Timer::Accept => self.accept(),
             }
@@ -309,7 +333,7 @@ impl Switchboard {
             }
         }
         peer.links.push(token);
-        mem::take(&mut peer.waiting).iter().for_each(|note| link.wire.send(Kind::Note, note));
+        mem::take(&mut peer.waiting).iter().for_each(|note| self.send_note(token, note));
         if self.is_closing() {
             self.part(process);
         }

@@ -2,6 +2,7 @@
 
 mod interrupts;
 mod rank;
+mod relay;
 mod report;
 mod supervisor;
 
@@ -73,7 +74,7 @@ impl Launch {
     }
 
     /// Keeps the ranks' output for the [`Report`], and gives them no input. Otherwise they share
-    /// this process's output, and rank 0 gets its input.
+    /// this process's output, their error output in whole lines, and rank 0 gets its input.
     pub fn capture(self, capture: bool) -> Self {
         Launch { capture, ..self }
     }
@@ -100,7 +101,10 @@ impl Launch {
         let interrupts = self.catch_interrupts.then(interrupts::Interrupts::catch).transpose()?;
         let mut cpus = if self.pin { cpus_to_pin()? } else { Vec::new() }.into_iter().cycle();
         let ranks = (0..self.ranks).map(|number| rank::Rank::start(self, number, cpus.next()));
-        supervisor::supervise(self, ranks.collect::<Result<_>>()?, interrupts.as_ref())
+        let mut ranks: Vec<_> = ranks.collect::<Result<_>>()?;
+        let errors = ranks.iter_mut().filter_map(|rank| rank.errors.take()).collect();
+        let _relay = relay::Relay::start(errors).map_err(cannot("relay the ranks' output"))?;
+        supervisor::supervise(self, ranks, interrupts.as_ref())
     }
 }
 

@@ -31,6 +31,8 @@ pub(super) struct Rank {
     pub(super) channel: Option<UnixStream>,
     /// What it has sent towards the next all-gather.
     pub(super) received: Vec<u8>,
+    /// Its error output, if that must be kept apart from other ranks'.
+    pub(super) errors: Option<PipeReader>,
     captured: Option<[File; 2]>,
     _lifeline: PipeWriter,
 }
@@ -74,11 +76,15 @@ impl Rank {
         if !reads_input {
             command.stdin(Stdio::null());
         }
-        let mut captured = None;
+        let (mut captured, mut errors) = (None, None);
         if launch.capture {
             let file = || memfd_create("rank-output", MemfdFlags::CLOEXEC).map(File::from);
             let [stdout, stderr] = captured.insert([file()?, file()?]);
             command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+        } else if launch.ranks > 1 {
+            let (reader, writer) = io::pipe()?;
+            command.stderr(writer);
+            errors = Some(reader);
         }
         // In a group of its own a rank's children can be ended too, but no terminal can be read.
         let leads_group = !(reads_input && io::stdin().is_terminal());
@@ -104,6 +110,7 @@ impl Rank {
             process,
             channel: Some(channel),
             received: Vec::new(),
+            errors,
             captured,
             _lifeline: lifeline,
         })

@@ -1,6 +1,6 @@
 //! `transport-run`, as a user meets it.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 use std::{collections::BTreeSet, fs};
 
@@ -50,6 +50,23 @@ fn ranks_get_their_number_and_rank_0_the_input() {
     let (code, lines, said) = finish(launcher);
     assert_eq!((code, &*said), (Some(0), ""));
     assert_eq!(lines, ["0/3 input", "1/3", "2/3"]);
+}
+
+#[test]
+fn error_output_comes_in_whole_lines() {
+    let script = "for n in $(seq 10); do printf a >&2; sleep 0.02; echo b >&2; done";
+    let (_, _, said) = finish(start("-n 4", script));
+    // A rank that is kept off its core in mid-line has that line passed on in pieces.
+    assert!(said.len() == 120 && said.lines().filter(|&line| line == "ab").count() > 25, "{said}");
+}
+
+#[test]
+fn a_prompt_shows_and_a_ranks_child_does_not_hold_up_the_end() {
+    let script =
+        "[ $TRANSPORT_RANK = 1 ] && exit; printf ? >&2; read -r _; sleep 300 & printf ! >&2";
+    let mut launcher = start("-n 2", script);
+    launcher.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    assert_eq!(finish(launcher), (Some(0), vec![], "!".into()));
 }
 
 #[test]

@@ -72,15 +72,24 @@ ranks!(
         let other = 1 - member.rank;
         member.send(other, b"hello");
         assert_eq!(member.next(), note(other, b"hello"));
-        assert!(member.heard.recv_timeout(Duration::from_secs(5)).is_err());
+        assert!(member.heard.recv_timeout(Duration::from_secs(4)).is_err());
         barrier();
         if member.rank == 0 {
             ip("link set near down");
         }
         let cut = Instant::now();
+        // A note during the outage must not put the verdict off.
+        if member.rank == 1 {
+            std::thread::sleep(Duration::from_millis(1900));
+            member.send(other, b"still there?");
+        }
         let why = member.next_loss(Process::member(other));
         assert!(why.contains("interface near"), "{why}");
-        assert!(cut.elapsed() < Duration::from_secs(9), "the default limit is 10 s, and ours is 3");
+        assert!(
+            cut.elapsed() < Duration::from_millis(4700),
+            "{:?} for a limit of 3 s",
+            cut.elapsed()
+        );
         barrier();
     }
 );

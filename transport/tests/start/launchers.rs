@@ -1,12 +1,11 @@
 //! One program under each launcher, on each back end.
 
-use std::io::{self, Write};
 use std::sync::{Barrier, Mutex};
 use std::{env, thread};
 
 use transport::{Ops, Options};
 
-use crate::{BACKENDS, RANK_PROGRAM, check_ring, pass_round, run, spawn};
+use crate::{BACKENDS, RANK_PROGRAM, check_ring, is_apart, pass_round, run, spawn};
 
 const OPEN_MPI: &str = "mpirun.openmpi --allow-run-as-root --oversubscribe \
                         --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo -n 3";
@@ -26,7 +25,9 @@ fn check_launcher(launcher: &str) {
     }
     let (succeeded, output) = under(launcher, &[("ODD_RANK", "pigeon")]);
     assert!(!succeeded && output.contains("no back end \"pigeon\""), "{launcher}:\n{output}");
-    let absent = [("ODD_RANK", "stays away"), ("TRANSPORT_JOIN_TIMEOUT", "2s")];
+    // Only the MPI launchers' ranks can see that a neighbour has gone.
+    let timeout = if launcher.starts_with("srun") { "2s" } else { "1000s" };
+    let absent = [("ODD_RANK", "stays away"), ("TRANSPORT_JOIN_TIMEOUT", timeout)];
     let (succeeded, output) = under(launcher, &absent);
     assert!(!succeeded && !output.contains("heard"), "{launcher}:\n{output}");
 }
@@ -52,26 +53,13 @@ fn mpich_through_pmi() {
 
 #[test]
 fn slurm_through_pmix_and_pmi() {
-    if env::var_os("IN_TEST_SLURM").is_some() {
+    if is_apart("slurm_through_pmix_and_pmi", "one-node-slurm.sh") {
         check_launcher("srun --mpi=pmix -n 3");
         check_launcher("srun --mpi=pmi2 -n 3");
         let (succeeded, output) = under("srun -n 2", &[]);
         assert!(!succeeded && output.contains("use srun --mpi=pmix"), "{output}");
-        return check_ring(&under("srun -n 1", &[("TRANSPORT_BACKEND", "shm")]).1, 1, "shm");
+        check_ring(&under("srun -n 1", &[("TRANSPORT_BACKEND", "shm")]).1, 1, "shm");
     }
-    let apart = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
-    if let (false, refusal) = run(apart.into_iter().chain(["true"]), &[]) {
-        assert!(env::var_os("CI").is_none(), "CI must be able to make namespaces: {refusal}");
-        // Past the test harness's capture, so that it shows.
-        let _ = write!(io::stderr(), "skipped Slurm, which needs namespaces: {refusal}");
-        return;
-    }
-    let (directory, program) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/start/one-node-slurm.sh");
-    let inside = ["sh", script, directory.path().to_str().unwrap(), program.to_str().unwrap()];
-    let words = apart.into_iter().chain(inside).chain(["slurm_through_pmix_and_pmi"]);
-    let (succeeded, output) = run(words, &[("IN_TEST_SLURM", "1")]);
-    assert!(succeeded && output.contains("ok. 1 passed"), "{output}");
 }
 
 #[test]

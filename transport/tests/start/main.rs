@@ -1,9 +1,11 @@
 //! Starting jobs, in real processes. The ranks are this program, running the test `rank_program`.
 
+mod footprint;
 mod launchers;
 mod options;
 
 use std::env;
+use std::io::{self, Write};
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -45,6 +47,9 @@ fn three_jobs() -> Result<String> {
 /// By itself, a job of one. `ODD_RANK` makes rank 1 misbehave.
 #[test]
 fn rank_program() {
+    if env::var_os("LIST_SOCKETS_AND_DIE").is_some() {
+        footprint::list_sockets_and_die();
+    }
     let names = ["TRANSPORT_RANK", "PMI_RANK", "PMIX_RANK"];
     let is_odd = names.into_iter().any(|name| env::var(name).is_ok_and(|rank| rank == "1"));
     let outcome = match env::var("ODD_RANK").ok().filter(|_| is_odd).as_deref() {
@@ -84,4 +89,26 @@ fn run<'a>(words: impl IntoIterator<Item = &'a str>, variables: &[(&str, &str)])
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(!matches!(output.status.code(), Some(124 | 127)), "it hung or is missing:\n{text}");
     (output.status.success(), text)
+}
+
+/// Whether this is the run of `test` that has network, mount and process namespaces of its own,
+/// after the shell script `prepare` of this folder. If not, makes that run and checks its result.
+fn is_apart(test: &str, prepare: &str) -> bool {
+    if env::var_os("IN_TEST_NAMESPACES").is_some() {
+        return true;
+    }
+    let apart = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
+    if let (false, refusal) = run(apart.into_iter().chain(["true"]), &[]) {
+        assert!(env::var_os("CI").is_none(), "CI must be able to make namespaces: {refusal}");
+        // Past the test harness's capture, so that it shows.
+        let _ = write!(io::stderr(), "skipped {test}, which needs namespaces: {refusal}");
+        return false;
+    }
+    let (directory, program) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
+    let script = format!("{}/tests/start/{prepare}", env!("CARGO_MANIFEST_DIR"));
+    let inside = ["sh", &script, directory.path().to_str().unwrap(), program.to_str().unwrap()];
+    let words = apart.into_iter().chain(inside).chain([test]);
+    let (succeeded, output) = run(words, &[("IN_TEST_NAMESPACES", "1")]);
+    assert!(succeeded && output.contains("ok. 1 passed"), "{output}");
+    false
 }
