@@ -149,6 +149,10 @@ pub trait Blocking: Transport {
     #[inline]
     fn put_typed(&mut self, to: Remote, layout: &Layout, source: impl Into<Source>) -> Outcome {
         let source = source.into();
+        if self.try_put_typed(to, layout, &source) {
+            std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+            return Ok(source.0.done(0));
+        }
         if let Err(error) = self.wait_ready(to.endpoint, Traffic::Rma) {
             return Err(source.0.refuse(error));
         }
@@ -158,7 +162,10 @@ pub trait Blocking: Transport {
     /// Fills `sink` through `layout`.
     #[inline]
     fn get_typed(&mut self, from: Remote, layout: &Layout, sink: impl Into<Sink>) -> Outcome {
-        let sink = sink.into();
+        let mut sink = sink.into();
+        if self.try_get_typed(from, layout, &mut sink) {
+            return Ok(sink.0.done(0));
+        }
         if let Err(error) = self.wait_ready(from.endpoint, Traffic::Rma) {
             return Err(sink.0.refuse(error));
         }
@@ -166,10 +173,12 @@ pub trait Blocking: Transport {
     }
 
     /// Applies `atomic`, and returns the old value.
-    #[inline]
+    #[inline(always)]
     fn fetch<T: AtomicElement>(&mut self, at: Remote, atomic: Atomic) -> Result<T> {
         let atomic = atomic.fetching();
-        self.retry(|t| Ok(t.block_on(|t, notify| t.atomic(at, atomic, notify))?.fetched()))
+        self.try_atomic(at, atomic)
+            .map_or_else(|| fetch_by_request(self, at, atomic), Ok)
+            .map(T::from_word)
     }
 
     /// Adds to an element, and returns its old value.
@@ -233,4 +242,9 @@ fn get_by_copy<T: Transport>(transport: &mut T, from: Remote, data: &mut [u8]) -
     let Done { buffer, .. } = transport.block_on(|t, notify| t.rget(from, copy.into(), notify))?;
     data.copy_from_slice(&buffer.unwrap_or_default());
     Ok(())
+}
+
+#[inline(never)]
+fn fetch_by_request<T: Transport>(transport: &mut T, at: Remote, atomic: Atomic) -> Result<u64> {
+    transport.retry(|t| Ok(t.block_on(|t, notify| t.atomic(at, atomic, notify))?.value))
 }

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+pub use crate::gauge::Gauge;
 use crate::roster::Placement;
 use crate::{AtomicOp, AtomicType, Error, Result, error};
 

@@ -13,6 +13,7 @@ mod endpoint;
 mod engine;
 mod error;
 pub mod future;
+mod gauge;
 mod handler;
 mod job;
 pub mod layout;

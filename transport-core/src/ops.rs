@@ -200,6 +200,21 @@ pub trait Ops {
     /// The counterpart of [`try_put`](Self::try_put) for reading.
     fn try_get(&mut self, from: Remote, data: &mut [u8]) -> bool;
 
+    /// Like [`try_put`](Self::try_put), through `layout`.
+    fn try_put_typed(&mut self, _to: Remote, _layout: &Layout, _source: &Source) -> bool {
+        false
+    }
+
+    /// Like [`try_get`](Self::try_get), through `layout`.
+    fn try_get_typed(&mut self, _from: Remote, _layout: &Layout, _sink: &mut Sink) -> bool {
+        false
+    }
+
+    /// Like [`try_put`](Self::try_put), for an atomic. Gives the old value if it fetches.
+    fn try_atomic(&mut self, _at: Remote, _atomic: Atomic) -> Option<u64> {
+        None
+    }
+
     /// Writes `source`, then updates a word at the same endpoint once the data is visible there.
     fn put_signal(
         &mut self,

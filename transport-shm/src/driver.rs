@@ -15,6 +15,9 @@ use crate::mailbox::{Mailbox, Outlet};
 use crate::mapping::FileName;
 use crate::memory::Heap;
 
+/// After this many packets without a poll, more are likely to follow.
+const BURST: u8 = 3;
+
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct Address {
@@ -41,6 +44,8 @@ pub(crate) struct ShmDriver {
     mailbox: Mailbox,
     peers: Slab<Connection>,
     armed: bool,
+    /// Packets sent since the last poll.
+    unpolled: u8,
     bell: OwnedFd,
     address: Address,
     heap: Arc<Heap>,
@@ -53,7 +58,15 @@ impl ShmDriver {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let bell = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
         rustix::net::bind(&bell, &address.bell()?)?;
-        Ok(ShmDriver { mailbox, peers: Slab::new(), armed: false, bell, address, heap })
+        Ok(ShmDriver {
+            mailbox,
+            peers: Slab::new(),
+            armed: false,
+            unpolled: 0,
+            bell,
+            address,
+            heap,
+        })
     }
 }
 
@@ -117,7 +130,8 @@ unsafe impl Driver for ShmDriver {
         if peer.outlet.asleep().claim_wake_up() {
             ring(&self.bell, &peer.bell);
         }
-        peer.outlet.producer.prepare_next(len);
+        self.unpolled = self.unpolled.saturating_add(1);
+        peer.outlet.producer.prepare_next(len, self.unpolled > BURST);
     }
 
     #[inline]
@@ -125,6 +139,7 @@ unsafe impl Driver for ShmDriver {
         if std::mem::take(&mut self.armed) {
             self.mailbox.asleep().lower();
         }
+        self.unpolled = 0;
         self.mailbox.poll();
     }
 

@@ -5,6 +5,7 @@
 
 mod driver;
 mod fabric;
+mod lines;
 mod mailbox;
 mod mapping;
 mod memory;
@@ -19,4 +20,6 @@ mod shared {
 
     pub(crate) const SLOTS: usize = 256;
     pub(crate) const DATA_BYTES: usize = 256 << 10;
+    /// Shorter packets gain nothing by going through main memory.
+    pub(crate) const BYPASS_FROM: usize = 384;
 }

@@ -196,3 +196,25 @@ impl Mailbox {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn packets_that_bypass_the_caches_arrive_whole() {
+        let (mut mailbox, name) = Mailbox::create().unwrap();
+        let mut outlet = Outlet::open(name).unwrap();
+        outlet.place.ring.bypass_until.0.store(u64::MAX, Relaxed);
+        for len in (1..16_000).step_by(37) {
+            let packet: Vec<u8> = (0..len).map(|at| (at * 7 + len) as u8).collect();
+            let room = outlet.producer.reserve(len + len % 300).unwrap();
+            // SAFETY: at least this much was reserved.
+            unsafe { room.as_ptr().copy_from(packet.as_ptr(), len) };
+            outlet.producer.commit(len);
+            mailbox.poll();
+            // SAFETY: the mailbox is not polled while it is read.
+            assert_eq!(unsafe { mailbox.next_packet().unwrap().as_ref() }, packet);
+        }
+    }
+}

@@ -2,14 +2,19 @@
 //!
 //! Each packet takes a slot of one cache line, whose first word says that it has come. A short
 //! packet lies in the slot, so it costs one line. A longer one lies in a ring of bytes.
+//!
+//! Where the consumer finds those slow to come from the producer's cache, it has them written to
+//! main memory instead.
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
-use crate::shared::{AtomicU64, DATA_BYTES, SLOTS};
+use transport_core::driver::Gauge;
 
-const LINE: usize = 64;
+use crate::lines::{self, CAN_BYPASS, LINE, prefetch};
+use crate::shared::{AtomicU64, BYPASS_FROM, DATA_BYTES, SLOTS};
 const INLINE: usize = LINE - 8;
 /// Where a packet starts in its first line, so that a stream's data begins on the next.
 const LEAD: usize = 32;
@@ -18,6 +23,8 @@ const IN_DATA: u64 = 1 << 31;
 const WRAPPED: u64 = 1 << 30;
 /// Beyond this, the processor's own prefetcher does as well.
 const PREFETCH_BYTES: usize = 2048;
+/// How far ahead of a burst its slots are taken out of the consumer's cache.
+const SLOTS_AHEAD: u64 = 6;
 
 #[repr(C, align(64))]
 pub(crate) struct Slot {
@@ -33,10 +40,16 @@ pub(crate) struct Consumed {
     bytes: AtomicU64,
 }
 
+/// The number of the first packet that the consumer wants through the caches again.
+#[derive(Default)]
+#[repr(C, align(128))]
+pub(crate) struct BypassUntil(pub(crate) AtomicU64);
+
 /// All zeroes is an empty ring.
 #[repr(C)]
 pub(crate) struct Ring {
     pub(crate) consumed: Consumed,
+    pub(crate) bypass_until: BypassUntil,
     pub(crate) slots: [Slot; SLOTS],
     pub(crate) data: UnsafeCell<[u8; DATA_BYTES]>,
 }
@@ -69,6 +82,12 @@ impl Cursor {
         &self.ring().slots[self.packets as usize % SLOTS]
     }
 
+    /// Whether this packet, if it is long enough, goes through main memory.
+    #[inline(always)]
+    fn bypasses(&self) -> bool {
+        self.packets < self.ring().bypass_until.0.load(Relaxed)
+    }
+
     /// The upper half of the slot's word once it holds this packet.
     #[inline(always)]
     fn number(&self) -> u64 {
@@ -99,14 +118,28 @@ pub(crate) struct Producer {
     bytes_limit: u64,
     /// The flags of the reserved packet.
     reserved: u64,
+    /// Where a packet that bypasses the caches is put together, and the reserved one's share of it.
+    stage: Vec<Line>,
+    staged: u64,
 }
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([u8; LINE]);
 
 impl Producer {
     /// # Safety
     /// The ring must be empty, outlive this value, and have no other producer.
     pub(crate) unsafe fn new(ring: NonNull<Ring>) -> Self {
         let at = Cursor { ring, packets: 0, bytes: 0 };
-        Producer { at, packets_limit: SLOTS as u64, bytes_limit: DATA_BYTES as u64, reserved: 0 }
+        Producer {
+            at,
+            packets_limit: SLOTS as u64,
+            bytes_limit: DATA_BYTES as u64,
+            reserved: 0,
+            stage: Vec::new(),
+            staged: 0,
+        }
     }
 
     /// Room for a packet of `len` bytes, if the consumer has left any.
@@ -131,39 +164,64 @@ impl Producer {
             }
         }
         self.reserved = if wrapped { IN_DATA | WRAPPED } else { IN_DATA };
-        NonNull::new(self.at.data(start).wrapping_add(LEAD))
+        self.staged = if len >= BYPASS_FROM && self.at.bypasses() { footprint(len) } else { 0 };
+        let first = if self.staged > 0 { self.stage() } else { self.at.data(start) };
+        NonNull::new(first.wrapping_add(LEAD))
+    }
+
+    fn stage(&mut self) -> *mut u8 {
+        let lines = self.stage.len().max(self.staged as usize / LINE);
+        self.stage.resize(lines, Line([0; LINE]));
+        self.stage.as_mut_ptr().cast()
     }
 
     /// Publishes the first `len` reserved bytes.
     #[inline(always)]
     pub(crate) fn commit(&mut self, len: usize) {
+        if self.reserved != 0 {
+            let start = self.at.start(self.reserved & WRAPPED != 0);
+            let staged = std::mem::take(&mut self.staged).min(footprint(len));
+            if staged > 0 {
+                let (to, from) = (self.at.data(start), self.stage.as_ptr().cast());
+                // SAFETY: `reserve` found room for these lines in both.
+                unsafe { lines::copy_past_caches(to, from, staged as usize) };
+            }
+            self.at.bytes = start + footprint(len);
+        }
         self.at.slot().word.store(self.at.number() | self.reserved | len as u64, Release);
         self.at.packets += 1;
-        if self.reserved != 0 {
-            self.at.bytes = self.at.start(self.reserved & WRAPPED != 0) + footprint(len);
-        }
     }
 
     /// Takes the lines for another packet like the last out of the consumer's cache, so that
-    /// writing it does not wait for them.
+    /// writing it does not wait for them. Slots are only worth it in a burst, since the consumer
+    /// must fetch one back to see that it is empty.
     #[inline(always)]
-    pub(crate) fn prepare_next(&self, len: usize) {
-        let end = self.at.bytes + footprint(len);
-        if self.reserved != 0 && len <= PREFETCH_BYTES && end <= self.bytes_limit {
-            (self.at.bytes..end)
-                .step_by(LINE)
-                .for_each(|line| prefetch::<true>(self.at.data(line)));
+    pub(crate) fn prepare_next(&self, len: usize, in_burst: bool) {
+        let ahead = self.at.packets + SLOTS_AHEAD;
+        if in_burst && ahead < self.packets_limit {
+            prefetch::<true>(
+                (&raw const self.at.ring().slots[ahead as usize % SLOTS]).cast(),
+                LINE,
+            );
+        }
+        let has_room = self.at.bytes + footprint(len) <= self.bytes_limit;
+        if self.reserved != 0
+            && len <= PREFETCH_BYTES
+            && has_room
+            && !(len >= BYPASS_FROM && self.at.bypasses())
+        {
+            prefetch::<true>(self.at.data(self.at.bytes), LEAD + len);
         }
     }
 }
 
-pub(crate) struct Consumer(Cursor);
+pub(crate) struct Consumer(Cursor, Gauge);
 
 impl Consumer {
     /// # Safety
     /// The ring must outlive this value and the packets it yields, and have no other consumer.
     pub(crate) unsafe fn new(ring: NonNull<Ring>) -> Self {
-        Consumer(Cursor { ring, packets: 0, bytes: 0 })
+        Consumer(Cursor { ring, packets: 0, bytes: 0 }, Gauge::default())
     }
 
     #[inline(always)]
@@ -181,19 +239,34 @@ impl Consumer {
         let word = self.peek()?;
         let mut len = (word & (WRAPPED - 1)) as usize;
         let mut start = self.0.slot().inline.get().cast::<u8>();
-        self.0.packets += 1;
         let position = self.0.start(word & WRAPPED != 0);
         if word & IN_DATA != 0 && fits_in_lap(position, len) {
             let first = self.0.data(position);
+            if CAN_BYPASS
+                && len >= BYPASS_FROM
+                && !self.0.bypasses()
+                && let Some(began) = self.1.start()
+            {
+                // SAFETY: the packet lies within the ring.
+                unsafe { lines::fetch(first, LEAD + len) };
+                self.judge(LEAD + len, began.elapsed());
+            }
             // All lines are asked for at once, rather than the rest after the head has been read.
-            (0..(LEAD + len).min(PREFETCH_BYTES))
-                .step_by(LINE)
-                .for_each(|at| prefetch::<false>(first.wrapping_add(at)));
+            prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
             (start, self.0.bytes) = (first.wrapping_add(LEAD), position + footprint(len));
         } else if len > INLINE {
             len = 0;
         }
+        self.0.packets += 1;
         Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
+    }
+
+    #[cold]
+    fn judge(&mut self, len: usize, took: Duration) {
+        let detour = self.1.judge(len, took);
+        if detour > 0 {
+            self.0.ring().bypass_until.0.store(self.0.packets + 1 + u64::from(detour), Relaxed);
+        }
     }
 
     /// Gives the room of all packets taken so far back to the producer.
@@ -202,19 +275,5 @@ impl Consumer {
         let consumed = &self.0.ring().consumed;
         consumed.packets.store(self.0.packets, Release);
         consumed.bytes.store(self.0.bytes, Release);
-    }
-}
-
-#[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
-fn prefetch<const WRITE: bool>(line: *const u8) {
-    // SAFETY: a prefetch has no effect but on timing, whatever the address.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        if WRITE {
-            std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        } else {
-            std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        }
     }
 }

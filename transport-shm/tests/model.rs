@@ -1,5 +1,7 @@
 //! Checks the ring and the sleep protocol under every interleaving and reordering that loom finds.
 
+#[path = "../src/lines.rs"]
+mod lines;
 #[allow(dead_code, reason = "the model does not prefetch")]
 #[path = "../src/ring.rs"]
 mod ring;
@@ -12,6 +14,8 @@ mod shared {
     // Small enough that three packets fill the slots and wrap the data.
     pub const SLOTS: usize = 2;
     pub const DATA_BYTES: usize = 384;
+    // Loom cannot replay what depends on a clock.
+    pub const BYPASS_FROM: usize = DATA_BYTES;
 }
 
 use std::ptr::NonNull;
@@ -36,6 +40,7 @@ impl Watched {
         let slot = |_| Slot { word: Default::default(), inline: [0; _].into() };
         let ring = Ring {
             consumed: Default::default(),
+            bypass_until: Default::default(),
             slots: std::array::from_fn(slot),
             data: [0; _].into(),
         };

@@ -273,6 +273,9 @@ impl Ops for Context {
         fn rget_typed(from: Remote, layout: &Layout, start: usize, sink: Sink, notify: Notify) -> Start;
         fn try_put(to: Remote, data: &[u8]) -> bool;
         fn try_get(from: Remote, data: &mut [u8]) -> bool;
+        fn try_put_typed(to: Remote, layout: &Layout, source: &Source) -> bool;
+        fn try_get_typed(from: Remote, layout: &Layout, sink: &mut Sink) -> bool;
+        fn try_atomic(at: Remote, atomic: Atomic) -> Option<u64>;
         fn put_signal(to: Remote, source: Source, signal: Signal, level: Level, notify: Notify) -> Start;
         fn atomic(at: Remote, atomic: Atomic, notify: Notify) -> Start;
         fn atomic_vector(at: Remote, vector: AtomicVector<'_>, results: Option<Buffer>, notify: Notify) -> Start;

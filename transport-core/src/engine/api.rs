@@ -3,9 +3,10 @@
 use super::Engine;
 use super::send::Envelope;
 use crate::{
-    Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Endpoint, Handler,
-    HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Receipt, Region,
-    RegionHandle, Remote, Result, Signal, Sink, Source, Start, Stats, Ticket, Traffic,
+    Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Done, Endpoint,
+    Handler, HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Receipt,
+    Region, RegionHandle, Remote, Result, Signal, Sink, Source, Start, Started, Stats, Ticket,
+    Traffic,
 };
 
 impl Engine {
@@ -230,6 +231,25 @@ impl Ops for Engine {
         self.get_if_mapped(&from, data)
     }
 
+    #[inline]
+    fn try_put_typed(&mut self, to: Remote, layout: &Layout, source: &Source) -> bool {
+        source.check().is_ok()
+            && self.put_on_the_spot(&to, Some((layout, 0)), &source.0, None).is_some()
+    }
+
+    #[inline]
+    fn try_get_typed(&mut self, from: Remote, layout: &Layout, sink: &mut Sink) -> bool {
+        // A combining function may fail, and only `rget_typed` can say so.
+        sink.0.combine.is_none()
+            && sink.check().is_ok()
+            && self.get_on_the_spot(&from, Some((layout, 0)), &sink.0).is_some()
+    }
+
+    #[inline(always)]
+    fn try_atomic(&mut self, at: Remote, atomic: Atomic) -> Option<u64> {
+        self.atomic_if_mapped(&at, atomic)
+    }
+
     fn put_signal(
         &mut self,
         to: Remote,
@@ -244,8 +264,11 @@ impl Ops for Engine {
 
     #[inline(always)]
     fn atomic(&mut self, at: Remote, atomic: Atomic, notify: Notify) -> Start {
-        let start = self.atomic_one(at, atomic, notify);
-        self.completions.counted(start, notify)
+        let Some(old) = self.atomic_if_mapped(&at, atomic) else {
+            let start = self.request_atomic(at, atomic, notify);
+            return self.completions.counted(start, notify);
+        };
+        self.completions.counted(Ok(Started::Done(Done::new(None, old))), notify)
     }
 
     fn atomic_vector(

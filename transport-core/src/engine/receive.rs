@@ -187,17 +187,19 @@ impl Engine {
         let dispatch = Dispatch { lane: head.lane()?, id: head.small };
         let is_reply = head.has(flag::REPLY);
         let cost = if is_reply { 0 } else { cost(header.len() + data.len()) };
-        let debt = Debt { link, lane: dispatch.lane, cost, ack: frame.words().map(|[op]| op) };
+        let ack = frame.words().map(|[op]| op);
+        // Made at each use: a copy of one just written would stall the processor.
+        let debt = || Debt { link, lane: dispatch.lane, cost, ack };
         let Some((id, handler)) = self.handler_for(dispatch) else {
-            let body = KeptBody::Inline(data.to_vec(), self.claim(debt, None));
+            let body = KeptBody::Inline(data.to_vec(), self.claim(debt(), None));
             self.keep(Envelope { dispatch, header }, origin, is_reply, body);
             return Some(());
         };
         let current = &mut self.arrivals.current;
-        (current.origin, current.is_reply, current.debt) = (origin, is_reply, Some(debt));
+        (current.origin, current.is_reply, current.debt) = (origin, is_reply, Some(debt()));
         self.hand_over(id, handler, Envelope { dispatch, header }, Body::Inline(data));
         if self.arrivals.current.debt.take().is_some() {
-            self.repay(debt, false, Verdict::Done);
+            self.repay(debt(), false, Verdict::Done);
         }
         Some(())
     }

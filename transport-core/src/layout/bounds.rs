@@ -28,8 +28,26 @@ impl Reach {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn of_stream(layout: &Layout, start: usize, len: usize) -> Result<Range<isize>> {
+    of_whole_items(layout, start, len).map_or_else(|| of_any_range(layout, start, len), Ok)
+}
+
+/// The usual range, whole items from the first on in ascending order, which needs no wide numbers.
+#[inline(always)]
+fn of_whole_items(layout: &Layout, start: usize, len: usize) -> Option<Range<isize>> {
+    let (stream, outline) = (&*layout.0, layout.0.item.outline());
+    if start > 0 || outline.size == 0 || stream.stride < 0 || isize::try_from(len).is_err() {
+        return None;
+    }
+    let (count @ 1.., 0) = divide(len, outline.size) else { return None };
+    let last = stream.stride.checked_mul(count.cast_signed() - 1)?;
+    let low = stream.origin.checked_add(outline.low)?;
+    let high = stream.origin.checked_add(outline.high)?.checked_add(last)?;
+    high.checked_sub(low).map(|_| low..high)
+}
+
+fn of_any_range(layout: &Layout, start: usize, len: usize) -> Result<Range<isize>> {
     if len == 0 {
         return Ok(0..0);
     }

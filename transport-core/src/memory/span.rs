@@ -151,7 +151,7 @@ pub(crate) struct Span {
 }
 
 /// Whether `len` packed bytes of a layout, from `start`, lie in `capacity` bytes.
-#[inline]
+#[inline(always)]
 pub(crate) fn locate(
     capacity: usize,
     origin: usize,

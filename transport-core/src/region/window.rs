@@ -25,7 +25,7 @@ impl Extent<'_> {
     }
 
     /// Checks rights, bounds and alignment against a region of `capacity` bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, what: Use, rights: Rights, capacity: usize) -> Result<()> {
         rights.require(what)?;
         let Extent { offset, layout, start, len } = *self;
@@ -182,6 +182,7 @@ impl RegionMemory {
     }
 
     /// Where an access lies, once it has passed every check.
+    #[inline(always)]
     pub(crate) fn place<'a>(&self, what: Use, extent: &Extent<'a>) -> Result<Place<'a>> {
         if !self.is_live() {
             return Err(stale());

@@ -9,8 +9,8 @@ use crate::engine::send::check_immediate;
 use crate::memory::{Span, copy_bytes};
 use crate::region::{Extent, Use};
 use crate::{
-    Atomic, AtomicOp, AtomicVector, Buffer, Done, Layout, Level, Notify, Protocol, RegionHandle,
-    Remote, Result, Signal, Start, Started, Traffic, error,
+    Atomic, AtomicOp, AtomicVector, Buffer, Layout, Level, Notify, Protocol, RegionHandle, Remote,
+    Result, Signal, Start, Started, Traffic, error,
 };
 
 /// The layout at the remote end and the packed byte to start from, unless that end is one run.
@@ -80,8 +80,9 @@ impl Engine {
         self.request(access, source, None, notify)
     }
 
+    /// The source must have been checked.
     #[inline(always)]
-    fn put_on_the_spot(
+    pub(in crate::engine) fn put_on_the_spot(
         &mut self,
         to: &Remote,
         shape: Shape<'_>,
@@ -130,36 +131,48 @@ impl Engine {
         if let Err(error) = sink.check() {
             return Err(sink.refuse(error));
         }
-        let extent = extent(&from, shape, sink.len);
-        if let Some(Ok(place)) =
-            self.mapped_memory(&from, Use::Get).map(|m| m.place(Use::Get, &extent))
-        {
-            self.stats.count(Protocol::Mapped);
-            // SAFETY: both ends are checked, and a region's memory is no sink's.
-            let written = unsafe { self.write(&sink, 0, place, sink.len) };
-            return sink.answer(written, 0);
+        match self.get_on_the_spot(&from, shape, &sink) {
+            Some(written) => sink.answer(written, 0),
+            None => self.request(Access::new(from, shape, Use::Get, sink.len), sink, None, notify),
         }
-        self.request(Access::new(from, shape, Use::Get, sink.len), sink, None, notify)
+    }
+
+    /// The sink must have been checked, and be the caller's to write.
+    #[inline(always)]
+    pub(in crate::engine) fn get_on_the_spot(
+        &mut self,
+        from: &Remote,
+        shape: Shape<'_>,
+        sink: &Span,
+    ) -> Option<Result<()>> {
+        let extent = extent(from, shape, sink.len);
+        let place = self.mapped_memory(from, Use::Get)?.place(Use::Get, &extent).ok()?;
+        self.stats.count(Protocol::Mapped);
+        // SAFETY: both ends are checked, and a region's memory is no sink's.
+        Some(unsafe { self.write(sink, 0, place, sink.len) })
     }
 
     #[inline(always)]
-    pub(in crate::engine) fn atomic_one(
+    pub(in crate::engine) fn atomic_if_mapped(
+        &mut self,
+        at: &Remote,
+        mut atomic: Atomic,
+    ) -> Option<u64> {
+        atomic.fetch |= atomic.op == AtomicOp::Read;
+        let word = self.mapped_run(at, atomic.as_use(), atomic.element.size())?;
+        // SAFETY: `mapped_run` has checked the word and its alignment.
+        let old = unsafe { cpu::apply(word, &atomic) };
+        Some(if atomic.fetch { old } else { 0 })
+    }
+
+    #[inline(never)]
+    pub(in crate::engine) fn request_atomic(
         &mut self,
         at: Remote,
         mut atomic: Atomic,
         notify: Notify,
     ) -> Start {
         atomic.fetch |= atomic.op == AtomicOp::Read;
-        let Some(word) = self.mapped_run(&at, atomic.as_use(), atomic.element.size()) else {
-            return self.request_atomic(at, atomic, notify);
-        };
-        // SAFETY: `mapped_run` has checked the word and its alignment.
-        let old = unsafe { cpu::apply(word, &atomic) };
-        Ok(Started::Done(Done::new(None, if atomic.fetch { old } else { 0 })))
-    }
-
-    #[inline(never)]
-    fn request_atomic(&mut self, at: Remote, atomic: Atomic, notify: Notify) -> Start {
         let len = atomic.element.size();
         let operands = self.stage_operand(&atomic)?;
         let result = if atomic.fetch { self.staged_span(len)? } else { Span::default() };
