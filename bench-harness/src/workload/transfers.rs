@@ -177,6 +177,21 @@ impl Operation for Transfer {
                 }
                 Ok(())
             }),
+            Test::TypedGet if let Some(far) = self.far.clone() => {
+                (0..iterations).try_for_each(|_| {
+                    let done = transport.get_typed(remote, &far, self.sink())?;
+                    self.finish(done)
+                })
+            }
+            Test::TypedPut if let Some(far) = self.far.clone() => {
+                (0..iterations).try_for_each(|_| {
+                    if touch {
+                        data::touch_to_send(&mut self.buffer);
+                    }
+                    let done = transport.put_typed(remote, &far, self.source())?;
+                    self.finish(done)
+                })
+            }
             _ => one_sided::block_on_each(self, transport, iterations),
         }
     }
