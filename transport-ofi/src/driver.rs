@@ -88,10 +88,14 @@ impl OfiDriver {
         match unsafe { self.operations.finish(context) } {
             Some(Operation::Arrival(buffer)) => self.packet_arrived(buffer, result),
             Some(Operation::Packet(peer, buffer)) => {
+                self.link(peer).segmented.take_if(|request| *request == context);
                 self.packet_left(peer, buffer, result.map(drop));
                 self.retire_if_done(peer);
             }
-            Some(Operation::Transfer(pending)) => self.transfer_ended(pending, result.map(drop)),
+            Some(Operation::Transfer(pending)) => {
+                self.link(pending.peer).segmented.take_if(|request| *request == context);
+                self.transfer_ended(pending, result.map(drop));
+            }
             None => tracing::debug!(?result, "a completion belongs to no request"),
         }
     }

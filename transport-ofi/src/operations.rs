@@ -37,7 +37,7 @@ pub struct Operations {
 }
 
 impl Operations {
-    /// Posts a request and, if it is taken, keeps its record. `false` means "try again".
+    /// Posts a request and, if it is taken, keeps its record and returns its context.
     ///
     /// # Safety
     /// As for [`Port::post`]; and the port must be shut before this is dropped.
@@ -48,18 +48,19 @@ impl Operations {
         request: &Request,
         to: sys::fi_addr_t,
         operation: Operation,
-    ) -> Result<bool> {
+    ) -> Result<Option<*mut sys::fi_context2>> {
         let index = self.records.vacant_key();
         if index == self.contexts.len() {
             let context = Box::new(Context { scratch: MaybeUninit::zeroed(), index });
             self.contexts.push(Box::leak(context).into());
         }
+        let context = self.contexts[index].as_ptr().cast();
         // SAFETY: no other request has this context, and the caller vouches for the rest.
-        let taken = unsafe { port.post(request, to, self.contexts[index].as_ptr().cast())? };
+        let taken = unsafe { port.post(request, to, context)? };
         if taken {
             self.records.insert(operation);
         }
-        Ok(taken)
+        Ok(taken.then_some(context))
     }
 
     /// Takes the record of a completed request.

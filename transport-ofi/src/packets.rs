@@ -119,7 +119,8 @@ impl OfiDriver {
             let request = Request::Receive(buffer.span(self.packets.size));
             let (anyone, record) = (sys::FI_ADDR_UNSPEC, Operation::Arrival(buffer));
             // SAFETY: the record keeps the buffer from other uses.
-            if !unsafe { self.operations.post(&mut self.port, &request, anyone, record)? } {
+            if unsafe { self.operations.post(&mut self.port, &request, anyone, record)? }.is_none()
+            {
                 break;
             }
             self.packets.spent.pop();
@@ -177,9 +178,11 @@ impl OfiDriver {
             if injected {
                 self.port.inject(NonNull::slice_from_raw_parts(buffer.start, len).as_ref(), to)
             } else {
-                let (request, record) =
-                    (Request::Send(buffer.span(len)), Operation::Packet(peer, buffer));
-                self.operations.post(&mut self.port, &request, to, record)
+                self.post_to(
+                    peer,
+                    &Request::Send(buffer.span(len)),
+                    Operation::Packet(peer, buffer),
+                )
             }
         };
         match taken {

@@ -9,7 +9,9 @@ use transport_core::{Error, Result, error};
 use crate::addresses::Address;
 use crate::driver::{OfiDriver, Ready};
 use crate::janitor;
+use crate::operations::Operation;
 use crate::packets::Buffer;
+use crate::port::Request;
 use crate::transfers::Writes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +36,8 @@ pub struct Link {
     pub transfers: usize,
     pub one_sided: usize,
     pub writes: Writes,
+    /// The request that must end before another is sent.
+    pub segmented: Option<*mut sys::fi_context2>,
 }
 
 impl OfiDriver {
@@ -60,8 +64,37 @@ impl OfiDriver {
             transfers: 0,
             one_sided: 0,
             writes: Writes::default(),
+            segmented: None,
         };
         Ok(Peer(self.links.insert(link) as u32))
+    }
+
+    /// Posts a request for a peer. `false` means "try again".
+    ///
+    /// # Safety
+    /// As for [`Port::post`](crate::port::Port::post).
+    #[inline(always)]
+    pub unsafe fn post_to(
+        &mut self,
+        peer: Peer,
+        request: &Request,
+        record: Operation,
+    ) -> Result<bool> {
+        let (link, sent) = (&mut self.links[peer.0 as usize], request.sent_len());
+        if link.segmented.is_some() && sent.is_some() {
+            return Ok(false);
+        }
+        // SAFETY: the caller's promise is passed on.
+        let context =
+            unsafe { self.operations.post(&mut self.port, request, link.destination, record)? };
+        if let (Some(_), Some(len)) = (context, sent) {
+            let quirks = &self.port.offer().quirks;
+            link.segmented = context.filter(|_| len > quirks.max_unsegmented);
+            if quirks.lazy {
+                self.port.nudge();
+            }
+        }
+        Ok(context.is_some())
     }
 
     #[cold]

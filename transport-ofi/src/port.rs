@@ -76,6 +76,21 @@ pub enum Request {
     },
 }
 
+impl Request {
+    /// The bytes of data that it sends, or `None` for a receive.
+    #[inline(always)]
+    pub fn sent_len(&self) -> Option<usize> {
+        match *self {
+            Request::Receive(_) | Request::ReceiveTagged(..) => None,
+            Request::Read(..) => Some(0),
+            Request::Send(span)
+            | Request::SendTagged(span, _)
+            | Request::Write(span, _)
+            | Request::Atomic { operands: span, .. } => Some(span.len),
+        }
+    }
+}
+
 /// The end of a request.
 pub struct Completion {
     /// Null for a failure that belongs to no request.
@@ -164,7 +179,11 @@ impl Port {
             let refusal = unsafe { valid(self.transmit, datatype, code, &raw mut count) };
             if refusal == 0 { count } else { 0 }
         });
-        counts.min().unwrap_or(0).min(self.offer().max_transfer / element.size())
+        // Results that no one has asked for go to a packet's buffer.
+        let limits = self.offer().limits();
+        let most =
+            if self.offer().quirks.must_fetch { limits.max_packet } else { limits.max_transfer };
+        counts.min().unwrap_or(0).min(most / element.size())
     }
 
     /// Sends up to `inject_size` bytes with no completion. `false` means "try again".
@@ -284,6 +303,14 @@ impl Port {
     pub fn cancel(&mut self, context: *mut sys::fi_context2) {
         // SAFETY: the endpoint is open, and the context is only compared.
         unsafe { call!(self.receive, ops.cancel(self.receive.cast(), context.cast())) };
+    }
+
+    /// Makes progress, and leaves the completions in the queue.
+    pub fn nudge(&mut self) {
+        if let Ok(_running) = self.domain.running() {
+            // SAFETY: the queue is open, and no entry is asked for.
+            unsafe { call!(self.queue, ops.read(self.queue, null_mut(), 0)) };
+        }
     }
 
     /// Makes progress, and fills the empty `completions` with up to [`BATCH`].

@@ -39,6 +39,12 @@ pub struct Quirks {
     pub entangled: bool,
     /// It offers atomics, but they crash or hang.
     pub broken_atomics: bool,
+    /// An atomic that waits for delivery corrupts its queue, unless it fetches.
+    pub must_fetch: bool,
+    /// A request is only queued until the next progress.
+    pub lazy: bool,
+    /// A longer send or write goes in segments, and deadlocks if another request gets in between.
+    pub max_unsegmented: usize,
 }
 
 const NIC: Quirks = Quirks {
@@ -53,6 +59,9 @@ const NIC: Quirks = Quirks {
     passive_target: false,
     entangled: false,
     broken_atomics: false,
+    must_fetch: false,
+    lazy: false,
+    max_unsegmented: usize::MAX,
 };
 // Up to 64 KiB and a header, two copies cost less than a second system call.
 const IP: Quirks =
@@ -89,8 +98,8 @@ const KNOWN: &[Quirks] = &[
     Quirks { name: "net", ..IP },
     // After tcp, since without its own hardware it runs on sockets of any interface.
     Quirks { name: "psm3", wire: "Ethernet or RoCE", ..NIC },
-    Quirks { name: "sockets", entangled: true, ..IP },
-    Quirks { name: "udp", wire: "udp", broken_atomics: true, ..IP },
+    Quirks { name: "sockets", entangled: true, lazy: true, ..IP },
+    Quirks { name: "udp", wire: "udp", broken_atomics: true, max_unsegmented: 1280, ..IP },
 ];
 
 /// The place in order of preference, and the quirks, of a provider such as `tcp;ofi_rxm`.
@@ -102,6 +111,7 @@ pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     if provider == "tcp" && version < (2, 0) {
         quirks.early_bulk = 0;
     }
+    quirks.must_fetch = provider == "shm" && version < (2, 0);
     (place.unwrap_or(KNOWN.len()), quirks)
 }
 
@@ -118,6 +128,8 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
         "FI_TCP_MAX_SAVED_SIZE=1048576",
         // It connects inside the send call, so retries towards a dead peer hold up the rest.
         "FI_SOCKETS_MAX_CONN_RETRY=1",
+        // More datagrams overflow a socket's default buffer, and each loss costs milliseconds.
+        "FI_OFI_RXD_MAX_UNACKED=64",
     ]
     .map(String::from)
     .to_vec();

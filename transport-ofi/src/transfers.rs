@@ -15,8 +15,13 @@ use crate::operations::Operation;
 use crate::packets::Buffer;
 use crate::port::{Request, Span, Target};
 
-/// Registrations made for one transfer only.
-type Temporary = [Option<Registration>; 3];
+/// What one transfer alone uses.
+#[derive(Clone, Copy, Default)]
+struct Temporary {
+    registrations: [Option<Registration>; 3],
+    /// Takes data that no one wants.
+    bin: Option<Buffer>,
+}
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -26,13 +31,13 @@ enum Kind {
     /// A write or an atomic, after this many flushes.
     Write(u64),
     /// The read that a flush sends behind a write. The core does not hear of it.
-    ReadBack(u64, Buffer),
+    ReadBack(u64),
 }
 
 /// A transfer in flight.
 #[derive(Clone, Copy)]
 pub struct Pending {
-    peer: Peer,
+    pub peer: Peer,
     token: u64,
     kind: Kind,
     temporary: Temporary,
@@ -101,7 +106,7 @@ impl OfiDriver {
                 Kind::Write(link.writes.current_number())
             }
         };
-        let mut pending = Pending { peer, token, kind, temporary: [None; 3] };
+        let mut pending = Pending { peer, token, kind, temporary: Temporary::default() };
         // SAFETY: the caller lends the memory until the transfer is complete.
         let taken = unsafe {
             self.request(peer, transfer, &mut pending.temporary)
@@ -125,6 +130,12 @@ impl OfiDriver {
         let tag = |nonce: u16, label: Label| {
             (u64::from(nonce) << 30 | u64::from(label.sender) << 6 | u64::from(label.slot)) & mask
         };
+        if let Transfer::Atomic { results: None, .. } = transfer
+            && self.port.offer().quirks.must_fetch
+        {
+            temporary.bin = Some(self.take_buffer()?);
+        }
+        let Temporary { registrations: temporary, bin } = temporary;
         let mut span = |slot: usize, Local { start, len, registration }, access| -> Result<Span> {
             if registration.is_none() {
                 let memory = NonNull::slice_from_raw_parts(start, len);
@@ -153,7 +164,10 @@ impl OfiDriver {
                     op,
                     operands: span(0, operands, SOURCE)?,
                     compares: compares.map(|local| span(1, local, SOURCE)).transpose()?,
-                    results: results.map(|local| span(2, local, SINK)).transpose()?,
+                    results: match results {
+                        Some(local) => Some(span(2, local, SINK)?),
+                        None => bin.map(|bin| bin.span(operands.len)),
+                    },
                     target: self.memory.target(target),
                 }
             }
@@ -163,15 +177,14 @@ impl OfiDriver {
 
     #[inline(always)]
     unsafe fn post_transfer(&mut self, request: &Request, pending: Pending) -> Result<bool> {
-        let link = &mut self.links[pending.peer.0 as usize];
-        let record = Operation::Transfer(pending);
         // SAFETY: the caller vouches for the memory.
-        if !unsafe { self.operations.post(&mut self.port, request, link.destination, record)? } {
+        if !unsafe { self.post_to(pending.peer, request, Operation::Transfer(pending))? } {
             return Ok(false);
         }
+        let link = &mut self.links[pending.peer.0 as usize];
         link.transfers += 1;
         link.one_sided += usize::from(!matches!(pending.kind, Kind::Send | Kind::Receive));
-        if let Kind::Write(_) | Kind::ReadBack(..) = pending.kind {
+        if let Kind::Write(_) | Kind::ReadBack(_) = pending.kind {
             link.writes.current.in_flight += 1;
         }
         if let Request::Write(_, target) = *request
@@ -200,13 +213,14 @@ impl OfiDriver {
 
     fn read_back(&mut self, peer: Peer, target: Target) -> Result<bool> {
         let buffer = self.take_buffer()?;
-        let kind = Kind::ReadBack(self.link(peer).writes.current_number(), buffer);
-        let pending = Pending { peer, token: 0, kind, temporary: [None; 3] };
+        let kind = Kind::ReadBack(self.link(peer).writes.current_number());
+        let temporary = Temporary { bin: Some(buffer), ..Temporary::default() };
+        let pending = Pending { peer, token: 0, kind, temporary };
         // SAFETY: the record keeps the buffer from other uses.
         let taken = unsafe { self.post_transfer(&Request::Read(buffer.span(1), target), pending) };
         match taken {
             Ok(true) => self.link(peer).writes.latest = None,
-            _ => self.packets.recycle(buffer),
+            _ => self.release(temporary),
         }
         taken
     }
@@ -216,14 +230,13 @@ impl OfiDriver {
         let Pending { peer, token, kind, temporary } = pending;
         self.release(temporary);
         let failure = result.as_ref().err().cloned();
-        match kind {
-            Kind::ReadBack(_, buffer) => self.packets.recycle(buffer),
-            _ => self.ready.push_back(Ready::Event(Event::Completed(token, result))),
+        if !matches!(kind, Kind::ReadBack(_)) {
+            self.ready.push_back(Ready::Event(Event::Completed(token, result)));
         }
         let link = &mut self.links[peer.0 as usize];
         link.transfers -= 1;
         link.one_sided -= usize::from(!matches!(kind, Kind::Send | Kind::Receive));
-        if let Kind::Write(epoch) | Kind::ReadBack(epoch, _) = kind {
+        if let Kind::Write(epoch) | Kind::ReadBack(epoch) = kind {
             link.writes.finish(epoch, failure.as_ref(), &mut self.ready);
         }
         self.retire_if_done(peer);
@@ -231,8 +244,11 @@ impl OfiDriver {
 
     #[inline]
     fn release(&mut self, temporary: Temporary) {
-        for registration in temporary.into_iter().flatten() {
+        for registration in temporary.registrations.into_iter().flatten() {
             self.memory.deregister(&mut self.port, registration);
+        }
+        if let Some(bin) = temporary.bin {
+            self.packets.recycle(bin);
         }
     }
 
