@@ -46,16 +46,11 @@ impl Fabric for UcxFabric {
 
 pub(crate) fn describe(ucx: &Ucx, selection: &Selection) -> FabricInfo {
     let (major, minor, release) = library::version(ucx);
-    let wire = match selection.wire {
-        Wire::SharedMemory => "shared memory",
-        Wire::Tcp => "tcp",
-        Wire::Rdma => "rdma",
-    };
     FabricInfo {
         backend: "ucx".into(),
         provider: selection.provider.clone(),
         library: format!("UCX {major}.{minor}.{release}"),
-        wire: wire.into(),
+        wire: selection.wire.name().into(),
         device: selection.devices.join(","),
         other_hosts: selection.wire != Wire::SharedMemory,
         // UCX turns an access into messages whenever it sees fit, and does not say when.

@@ -68,22 +68,33 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// The environment's configuration, with ours on top.
-    pub fn new(ucx: &'static Ucx, selection: &Selection) -> Result<Self> {
+    /// The environment's configuration, on these transports and devices.
+    pub fn plain(ucx: &'static Ucx, selection: &Selection) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: null asks for the default prefix and no file.
         set_up(ucx, "read its UCX_ variables", || unsafe {
             ucx.ucp_config_read(ptr::null(), ptr::null(), &mut raw)
         })?;
         let config = Config { ucx, raw };
-        config.set("TLS", &selection.transports)?;
+        config.set("TLS", &selection.provider)?;
+        if !selection.devices.is_empty() {
+            config.set("NET_DEVICES", &selection.devices.join(","))?;
+        }
+        Ok(config)
+    }
+
+    /// The same, with the back end's settings on top.
+    pub fn tuned(ucx: &'static Ucx, selection: &Selection) -> Result<Self> {
+        let config = Self::plain(ucx, selection)?;
+        // One kind of queue is enough, and System V's needs no room in /dev/shm. Two copies through
+        // it, which overlap, are faster than the kernel's one with `cma`.
+        if selection.provider == "shm" {
+            config.set("TLS", "sysv")?;
+        }
         config.set("PROTO_ENABLE", if has_new_protocols(ucx) { "y" } else { "n" })?;
         if selection.wire == Wire::SharedMemory {
             config.set("MM_FIFO_SIZE", &unjam::SLOTS.to_string())?;
             config.set("MM_FIFO_ELEM_SIZE", &unjam::SLOT_BYTES.to_string())?;
-        }
-        if !selection.devices.is_empty() {
-            config.set("NET_DEVICES", &selection.devices.join(","))?;
         }
         let is_unset = |(prefix, name, _): &&Setting| {
             std::env::var_os(format!("UCX_{prefix}{name}")).is_none()

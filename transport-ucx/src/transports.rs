@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::{ptr, slice};
 
-use transport_core::driver::FabricOptions;
+use transport_core::driver::{FabricInfo, FabricOptions};
 use transport_core::{Result, error};
 use ucx_sys::*;
 
@@ -37,6 +37,16 @@ pub(crate) enum Wire {
     Rdma,
 }
 
+impl Wire {
+    pub fn name(self) -> &'static str {
+        match self {
+            Wire::SharedMemory => "shared memory",
+            Wire::Tcp => "tcp",
+            Wire::Rdma => "rdma",
+        }
+    }
+}
+
 /// One transport on one device.
 struct Resource {
     transport: String,
@@ -57,9 +67,8 @@ impl Resource {
 
 /// The transports and devices that UCX is opened with.
 pub(crate) struct Selection {
+    /// A value for `UCX_TLS`.
     pub provider: String,
-    /// The value of `UCX_TLS`.
-    pub transports: String,
     /// The network devices that may be used.
     pub devices: Vec<String>,
     pub wire: Wire,
@@ -79,6 +88,15 @@ impl Selection {
             }
         });
         Self::of(&provider, &resources, options)
+    }
+
+    /// What an open back end has chosen.
+    pub fn described_by(info: &FabricInfo) -> Result<Self> {
+        let mut wires = [Wire::SharedMemory, Wire::Tcp, Wire::Rdma].into_iter();
+        let wire = wires.find(|wire| info.backend == "ucx" && wire.name() == info.wire);
+        let wire = wire.ok_or_else(|| error!(Invalid, "{} does not run on UCX", info.backend))?;
+        let devices = info.device.split_terminator(',').map(String::from).collect();
+        Ok(Selection { provider: info.provider.clone(), devices, wire })
     }
 
     /// The provider that is asked for, or else each that works.
@@ -128,12 +146,9 @@ impl Selection {
         if options.other_hosts && wire == Wire::SharedMemory {
             return Err(refuse(&format!("`{provider}` does not reach other hosts")));
         }
-        // One kind of queue is enough, and System V's needs no room in /dev/shm. Two copies through
-        // it, which overlap, are faster than the kernel's one with `cma`.
-        let transports = if provider == "shm" { "sysv".into() } else { provider.clone() };
         chosen.retain(|each| each.wire >= Some(Wire::Tcp));
         let devices: BTreeSet<_> = chosen.iter().map(|each| each.device.clone()).collect();
-        Ok(Selection { provider, transports, devices: devices.into_iter().collect(), wire })
+        Ok(Selection { provider, devices: devices.into_iter().collect(), wire })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Owners of UCP's objects, configured as the back end configures them.
+//! Owners of UCP's objects.
 //!
 //! The driver is built on these. They are public for code that calls UCP itself, such as the
 //! harness's baselines.
@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use transport_core::driver::FabricOptions;
+use transport_core::driver::{FabricInfo, FabricOptions};
 use transport_core::{Error, Result, error};
 pub use ucx_sys as sys;
 use ucx_sys::*;
@@ -41,15 +41,34 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
+    /// Opens the transports and devices of an open back end with UCX's own settings, and with
+    /// no wake-ups.
+    pub fn with_defaults(info: &FabricInfo) -> Result<Arc<Self>> {
+        let (ucx, selection) = (library::load()?, Selection::described_by(info)?);
+        Self::new(ucx, &Config::plain(ucx, &selection)?, selection, 0).map(Arc::new)
+    }
+
     /// Loads UCX and opens the provider that the options ask for.
-    pub fn open(options: &FabricOptions) -> Result<Arc<Self>> {
+    pub(crate) fn open(options: &FabricOptions) -> Result<Arc<Self>> {
         let ucx = library::load()?;
         let selection = Selection::choose(ucx, options)?;
-        let config = Config::new(ucx, &selection)?;
-        let messages = UCP_FEATURE_AM | UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP;
+        let config = Config::tuned(ucx, &selection)?;
+        let mut context = Self::new(ucx, &config, selection, UCP_FEATURE_WAKEUP)?;
+        // Such endpoints cannot be closed for good, so they would pile up as guests come and go.
+        context.separate_rma = settings::has_new_protocols(ucx) && !options.guests;
+        Ok(Arc::new(context))
+    }
+
+    fn new(
+        ucx: &'static Ucx,
+        config: &Config,
+        selection: Selection,
+        more: ucp_feature,
+    ) -> Result<Self> {
+        let remote_memory = UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64;
         let params = ucp_params {
             field_mask: (UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED).into(),
-            features: (messages | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64).into(),
+            features: (UCP_FEATURE_AM | UCP_FEATURE_TAG | remote_memory | more).into(),
             mt_workers_shared: 1,
             ..Default::default()
         };
@@ -58,14 +77,7 @@ impl Context {
         set_up(ucx, &format!("open `{}`", selection.provider), || unsafe {
             ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config.raw, &mut raw)
         })?;
-        // Such endpoints cannot be closed for good, so they would pile up as guests come and go.
-        let separate_rma = settings::has_new_protocols(ucx) && !options.guests;
-        Ok(Arc::new(Context { ucx, selection, separate_rma, raw }))
-    }
-
-    /// The kind of endpoint that the back end uses for RMA and atomics.
-    pub fn rma_recovery(&self) -> Recovery {
-        if self.separate_rma { Recovery::None } else { Recovery::Full }
+        Ok(Context { ucx, selection, separate_rma: false, raw })
     }
 
     pub(crate) fn has_atomics(&self) -> bool {

@@ -4,6 +4,7 @@ mod areas;
 mod bare;
 mod loops;
 mod ofi;
+mod ucx;
 
 use transport::{Result, error};
 
@@ -15,6 +16,7 @@ pub use loops::Opened;
 pub(crate) fn open(pairing: Pairing<'_>) -> Result<Opened> {
     match pairing.info.backend.as_str() {
         "ofi" => Opened::new::<ofi::Libfabric>(pairing),
+        "ucx" => Opened::new::<ucx::BareUcp>(pairing),
         other => Err(error!(Unsupported, "{other} has no bare API beneath it")),
     }
 }
