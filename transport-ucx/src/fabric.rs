@@ -40,7 +40,11 @@ impl Fabric for UcxFabric {
     }
 
     fn max_atomic_count(&self, element: AtomicType, op: AtomicOp) -> usize {
-        (self.context.has_atomics() && transfers::opcode(element, op).is_some()).into()
+        // On shared memory, UCX 1.13 ignores the operand of those that fetch.
+        let is_broken = matches!(op, AtomicOp::And | AtomicOp::Or | AtomicOp::Xor)
+            && !settings::has_new_protocols(self.context.ucx);
+        (self.context.has_atomics() && transfers::opcode(element, op).is_some() && !is_broken)
+            .into()
     }
 }
 
