@@ -92,6 +92,18 @@ impl From<SharedBuffer> for Source {
     }
 }
 
+impl Source {
+    /// A copy of its packed bytes.
+    pub fn to_vec(&self) -> Result<Vec<u8>> {
+        self.check()?;
+        let mut packed = vec![0; self.len()];
+        let into = Place::contiguous(packed.as_mut_ptr());
+        // SAFETY: the span has been checked, and the vector is as long.
+        unsafe { self.0.read(&mut Copier::default(), 0, into, packed.len()) };
+        Ok(packed)
+    }
+}
+
 impl Sink {
     /// Combines what arrives with what the buffer holds, instead of replacing it.
     #[must_use]
