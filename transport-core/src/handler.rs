@@ -20,6 +20,10 @@ pub trait Handler: Any + Send {
     /// A peer has come or gone. Every installed handler hears of it.
     fn peer(&mut self, ops: &mut dyn Ops, event: &PeerEvent) {}
 
+    /// The context is about to close, and this is the last chance to start operations. Only the
+    /// handler given to [`Context::surround_with`](crate::Context::surround_with) is told.
+    fn closing(&mut self, ops: &mut dyn Ops) {}
+
     /// Runs other user code, once, on operations of this layer's choice. Only the handler given
     /// to [`Context::surround_with`](crate::Context::surround_with) is asked.
     fn surround(&mut self, ops: &mut dyn Ops, user_code: &mut dyn FnMut(&mut dyn Ops)) {

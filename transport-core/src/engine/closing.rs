@@ -21,6 +21,9 @@ impl Engine {
     /// Refuses messages from now on, and drops the handlers.
     pub(crate) fn begin_close(&mut self, limit: Duration) {
         self.check_mail();
+        if let Some(layer) = self.surrounding {
+            self.call(layer, |layer, ops| layer.closing(ops));
+        }
         let began = Instant::now();
         self.closing = Some(Closing {
             began,
