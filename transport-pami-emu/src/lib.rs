@@ -1,0 +1,67 @@
+//! PAMI, IBM's messaging interface for Blue Gene/Q and POWER clusters, on libfabric or any other
+//! back end of [`transport`].
+//!
+//! A [`Client`] joins the job and makes [`Context`]s. Operations start on a context's [`Scope`],
+//! which is also what callbacks are given, and end in an [`Event`]. A context is a
+//! [`Transport`](transport::Transport) too. C and C++ programs use `include/pami.h` and
+//! `libpami.so`, which this crate builds.
+//!
+//! ```
+//! use std::sync::mpsc;
+//!
+//! use pami::{Client, Envelope, Hints};
+//! use transport::{Options, Transport};
+//!
+//! let client = Client::create_with("example", Options::new().backend("shm"))?;
+//! let mut context = client.create_contexts(1)?.remove(0);
+//! let (heard, inbox) = mpsc::channel();
+//! let dest = client.endpoint(client.task(), 0)?;
+//! context.scope(|pami| {
+//!     pami.set_dispatch(7, Hints::default(), move |_, message| {
+//!         heard.send(message.data.map(<[u8]>::to_vec)).ok();
+//!         None
+//!     })?;
+//!     pami.send_immediate(Envelope { dest, dispatch: 7, header: &[] }, b"hello")
+//! })?;
+//! while !context.advance() {}
+//! # let inbox = transport::Blocking::wait_for(&mut context, |_| inbox.try_recv().ok())?;
+//! # assert_eq!(inbox.as_deref(), Some(&b"hello"[..]));
+//! # Ok::<(), transport::Error>(())
+//! ```
+
+mod as_ops;
+mod client;
+mod collective;
+mod configuration;
+mod context;
+mod dispatch;
+mod endpoint;
+mod event;
+mod fence;
+mod geometry;
+mod hints;
+mod ledger;
+mod paths;
+mod rma;
+mod rmw;
+mod scope;
+mod send;
+mod types;
+mod work;
+
+pub use client::Client;
+pub use collective::{Counts, Kind, Side, Xfer};
+pub use configuration::{Attribute, Value};
+pub use context::{Context, SharedContext};
+pub use dispatch::{Incoming, MAX_DISPATCH, Recv};
+pub use endpoint::{MAX_CONTEXTS, pack_endpoint, unpack_endpoint};
+pub use event::{Event, Events};
+pub use geometry::{Geometry, Members};
+pub use hints::{Hint, Hints};
+pub use paths::{Beneath, Calls, Paths};
+pub use rma::Target;
+pub use rmw::{Rmw, Update};
+pub use scope::Scope;
+pub use send::Envelope;
+pub use types::{DataFunction, Element, Stream, Type, TypeBuilder};
+pub use work::{Progress, WorkQueue};
