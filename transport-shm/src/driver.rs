@@ -17,6 +17,8 @@ use crate::memory::Heap;
 
 /// After this many packets without a poll, more are likely to follow.
 const BURST: u8 = 3;
+/// How many of a context's rings may be wide. More rings than this overflow its cache together.
+const WIDE_RINGS: u8 = 2;
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
@@ -46,6 +48,7 @@ pub(crate) struct ShmDriver {
     armed: bool,
     /// Packets sent since the last poll.
     unpolled: u8,
+    wide_rings: u8,
     bell: OwnedFd,
     address: Address,
     heap: Arc<Heap>,
@@ -63,6 +66,7 @@ impl ShmDriver {
             peers: Slab::new(),
             armed: false,
             unpolled: 0,
+            wide_rings: 0,
             bell,
             address,
             heap,
@@ -114,7 +118,8 @@ unsafe impl Driver for ShmDriver {
     }
 
     fn disconnect(&mut self, peer: Peer) {
-        self.peers.try_remove(peer.0 as usize);
+        let gone = self.peers.try_remove(peer.0 as usize);
+        self.wide_rings -= u8::from(gone.is_some_and(|gone| gone.outlet.producer.is_wide()));
         self.mailbox.sweep_soon();
     }
 
@@ -132,6 +137,10 @@ unsafe impl Driver for ShmDriver {
         }
         self.unpolled = self.unpolled.saturating_add(1);
         peer.outlet.producer.prepare_next(len, self.unpolled > BURST);
+        if peer.outlet.producer.is_cramped() && self.wide_rings < WIDE_RINGS {
+            peer.outlet.producer.widen();
+            self.wide_rings += 1;
+        }
     }
 
     #[inline]

@@ -19,7 +19,7 @@ pub(crate) const LIMITS: Limits = Limits {
 };
 
 // A longer packet might fit neither before the end of an empty ring nor after it.
-const _: () = assert!(2 * LIMITS.max_packet < crate::shared::DATA_BYTES);
+const _: () = assert!(2 * LIMITS.max_packet < crate::shared::NARROW_LAP);
 
 /// Opens shared memory. It reaches only peers on this host, whatever `options` says of others.
 pub fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {

@@ -19,7 +19,8 @@ mod shared {
     pub(crate) use std::sync::atomic::{AtomicU64, fence};
 
     pub(crate) const SLOTS: usize = 256;
-    pub(crate) const DATA_BYTES: usize = 256 << 10;
+    pub(crate) const DATA_BYTES: usize = 2 << 20;
+    pub(crate) const NARROW_LAP: usize = 256 << 10;
     /// Shorter packets gain nothing by going through main memory.
     pub(crate) const BYPASS_FROM: usize = 384;
 }

@@ -9,12 +9,12 @@
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Duration;
+use std::time::Instant;
 
 use transport_core::driver::Gauge;
 
 use crate::lines::{self, CAN_BYPASS, LINE, prefetch};
-use crate::shared::{AtomicU64, BYPASS_FROM, DATA_BYTES, SLOTS};
+use crate::shared::{AtomicU64, BYPASS_FROM, DATA_BYTES, NARROW_LAP, SLOTS};
 const INLINE: usize = LINE - 8;
 /// Where a packet starts in its first line, so that a stream's data begins on the next.
 const LEAD: usize = 32;
@@ -107,8 +107,8 @@ impl Cursor {
 }
 
 #[inline(always)]
-fn fits_in_lap(position: u64, len: usize) -> bool {
-    position % DATA_BYTES as u64 + footprint(len) <= DATA_BYTES as u64
+fn fits_in_lap(position: u64, len: usize, lap: usize) -> bool {
+    position % DATA_BYTES as u64 + footprint(len) <= lap as u64
 }
 
 pub(crate) struct Producer {
@@ -116,6 +116,8 @@ pub(crate) struct Producer {
     /// How far each count may go, as last seen.
     packets_limit: u64,
     bytes_limit: u64,
+    /// How much of the data it uses. The rest takes no memory.
+    lap: usize,
     /// The flags of the reserved packet.
     reserved: u64,
     /// Where a packet that bypasses the caches is put together, and the reserved one's share of it.
@@ -136,10 +138,28 @@ impl Producer {
             at,
             packets_limit: SLOTS as u64,
             bytes_limit: DATA_BYTES as u64,
+            lap: NARROW_LAP,
             reserved: 0,
             stage: Vec::new(),
             staged: 0,
         }
+    }
+
+    /// Whether it has gone round often enough to be worth [widening](Self::widen).
+    #[inline(always)]
+    pub(crate) fn is_cramped(&self) -> bool {
+        !self.is_wide() && self.at.bytes >= 2 * DATA_BYTES as u64
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_wide(&self) -> bool {
+        self.lap == DATA_BYTES
+    }
+
+    /// Uses all of the data from now on. Lines then leave both cores' own caches before they are
+    /// written again, which on some processors is three times as fast.
+    pub(crate) fn widen(&mut self) {
+        self.lap = DATA_BYTES;
     }
 
     /// Room for a packet of `len` bytes, if the consumer has left any.
@@ -155,11 +175,11 @@ impl Producer {
             self.reserved = 0;
             return NonNull::new(self.at.slot().inline.get().cast());
         }
-        let wrapped = !fits_in_lap(self.at.bytes, len);
+        let wrapped = !fits_in_lap(self.at.bytes, len, self.lap);
         let start = self.at.start(wrapped);
         if start + footprint(len) > self.bytes_limit {
             self.bytes_limit = self.at.ring().consumed.bytes.load(Acquire) + DATA_BYTES as u64;
-            if start + footprint(len) > self.bytes_limit || !fits_in_lap(start, len) {
+            if start + footprint(len) > self.bytes_limit || !fits_in_lap(start, len, self.lap) {
                 return None;
             }
         }
@@ -240,16 +260,11 @@ impl Consumer {
         let mut len = (word & (WRAPPED - 1)) as usize;
         let mut start = self.0.slot().inline.get().cast::<u8>();
         let position = self.0.start(word & WRAPPED != 0);
-        if word & IN_DATA != 0 && fits_in_lap(position, len) {
+        if word & IN_DATA != 0 && fits_in_lap(position, len, DATA_BYTES) {
             let first = self.0.data(position);
-            if CAN_BYPASS
-                && len >= BYPASS_FROM
-                && !self.0.bypasses()
-                && let Some(began) = self.1.start()
-            {
+            if CAN_BYPASS && len >= BYPASS_FROM && !self.0.bypasses() && self.1.is_due() {
                 // SAFETY: the packet lies within the ring.
-                unsafe { lines::fetch(first, LEAD + len) };
-                self.judge(LEAD + len, began.elapsed());
+                unsafe { self.judge(first, LEAD + len) };
             }
             // All lines are asked for at once, rather than the rest after the head has been read.
             prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
@@ -261,9 +276,16 @@ impl Consumer {
         Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
     }
 
+    /// Times how a packet's lines come.
+    ///
+    /// # Safety
+    /// The bytes must be readable.
     #[cold]
-    fn judge(&mut self, len: usize, took: Duration) {
-        let detour = self.1.judge(len, took);
+    unsafe fn judge(&mut self, first: *const u8, len: usize) {
+        let began = Instant::now();
+        // SAFETY: the caller vouches for them.
+        unsafe { lines::fetch(first, len) };
+        let detour = self.1.judge(Gauge::crawled(len, began.elapsed()));
         if detour > 0 {
             self.0.ring().bypass_until.0.store(self.0.packets + 1 + u64::from(detour), Relaxed);
         }

@@ -13,7 +13,8 @@ mod shared {
 
     // Small enough that three packets fill the slots and wrap the data.
     pub const SLOTS: usize = 2;
-    pub const DATA_BYTES: usize = 384;
+    pub const DATA_BYTES: usize = 512;
+    pub const NARROW_LAP: usize = 384;
     // Loom cannot replay what depends on a clock.
     pub const BYPASS_FROM: usize = DATA_BYTES;
 }

@@ -139,6 +139,7 @@ impl Engine {
             Kind::Offer => Self::on_offer,
             Kind::Clear => Self::on_clear,
             Kind::Share => Self::on_share,
+            Kind::Detour => Self::on_detour,
             Kind::Data => Self::on_data,
             Kind::Pushed => Self::on_pushed,
             Kind::Ack => Self::on_ack,

@@ -8,10 +8,10 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::credits::Credits;
+use super::detour::Detours;
 use super::flows::Flows;
 use super::outbox::Outgoing;
 use super::pushed::MAX_PUSHED;
-use super::rendezvous::Direct;
 use super::wire::MAX_PACKET;
 use super::{Engine, rma};
 use crate::driver::{Limits, MIN_PACKET, Peer, Segment};
@@ -41,7 +41,7 @@ pub(super) struct Link {
     /// Packets that overtook `next_packet`.
     pub(super) early_packets: BTreeMap<u64, Vec<u8>>,
     pub(super) flows: Flows,
-    pub(super) direct: Direct,
+    pub(super) detours: Detours,
     pub(super) origin: rma::OriginSide,
     pub(super) target: rma::TargetSide,
     /// As much of the peer's heap as has been mapped.
@@ -100,7 +100,7 @@ impl Links {
             next_packet: 0,
             early_packets: BTreeMap::new(),
             flows: Flows::default(),
-            direct: Direct::default(),
+            detours: Detours::default(),
             origin: rma::OriginSide::default(),
             target: rma::TargetSide::default(),
             heap: None,

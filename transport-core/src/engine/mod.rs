@@ -10,6 +10,7 @@ mod closing;
 mod completions;
 mod credits;
 mod departure;
+mod detour;
 mod flows;
 mod handlers;
 mod link;

@@ -13,7 +13,7 @@ use super::pushed::{Inflow, MAX_PUSHED};
 use super::receive::{Claimed, Debt};
 use super::send::Envelope;
 use super::wire::{Frame, Head, Kind, Verdict, flag};
-use crate::driver::{Gauge, Label};
+use crate::driver::Label;
 use crate::layout::Place;
 use crate::memory::Span;
 use crate::{
@@ -27,22 +27,6 @@ const DIRECT_FROM: usize = 2048;
 const SHARED_COPY_FROM: usize = 48 << 10;
 /// Up to this length a round trip matters, and an unwanted payload is cheap to discard.
 const EARLY_UP_TO: usize = 8 << 20;
-
-/// Whether copies from a peer's heap are worth it. Where they crawl, packets are faster, since the
-/// driver can route those past the caches.
-#[derive(Default)]
-pub(super) struct Direct {
-    gauge: Gauge,
-    /// Payloads that are still to be asked for as packets.
-    detour: u32,
-}
-
-impl Direct {
-    #[inline]
-    fn takes_detour(&mut self) -> bool {
-        self.detour.checked_sub(1).inspect(|&left| self.detour = left).is_some()
-    }
-}
 
 /// An offer, as its receiver keeps it.
 #[derive(Clone, Copy)]
@@ -224,9 +208,7 @@ impl Engine {
             Err(error) => return Err(sink.refuse(error)),
         }
         let Offered { head, sender_op, len, source } = offered;
-        let may_copy = head.has(flag::MAPPED)
-            && !(self.background && sink.combine.is_some())
-            && !self.links[link].direct.takes_detour();
+        let may_copy = head.has(flag::MAPPED) && !(self.background && sink.combine.is_some());
         if let Some(from) = may_copy.then(|| self.in_peer_heap(link, source, len)).flatten() {
             return self.copy_payload(link, sender_op, from, sink, notify);
         }
@@ -296,13 +278,14 @@ impl Engine {
             id
         });
         let is_gauged = sink.layout.is_none() && self.can_help(link);
-        let began = is_gauged.then(|| self.links[link].direct.gauge.start()).flatten();
         // SAFETY: the sink is checked, and the link keeps the peer's heap mapped that far.
-        let written = unsafe { self.write(&sink, 0, from, ours) };
-        if let Some(began) = began {
-            let direct = &mut self.links[link].direct;
-            direct.detour = direct.gauge.judge(ours, began.elapsed());
-        }
+        let written = unsafe {
+            if is_gauged && self.links[link].detours.gauge.is_due() {
+                self.write_and_judge(link, &sink, from, ours)
+            } else {
+                self.write(&sink, 0, from, ours)
+            }
+        };
         self.acknowledge(link, sender_op, Verdict::Done);
         match id.and_then(|id| self.operations.get(id)) {
             None => sink.answer(written, len as u64),

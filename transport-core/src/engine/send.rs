@@ -140,7 +140,9 @@ impl Engine {
         let Limits { max_packet, max_pushed, min_piece, .. } = self.links[link].limits;
         let fits = payload.len < max_packet.min(2 * min_piece)
             && PACKET_HEAD + frame_len(1, header.len(), payload.len) <= max_packet;
-        let heap_offset = self.worth_showing(link, &payload);
+        let heap_offset = self
+            .worth_showing(link, &payload)
+            .filter(|_| !self.links[link].detours.take(payload.len));
         if heap_offset.is_some() || (!fits && payload.len > max_pushed) {
             return self.offer_payload(link, envelope, payload, heap_offset, level, notify);
         }

@@ -26,6 +26,8 @@ pub(super) enum Kind {
     Clear,
     /// `[offering op, receiving op, heap offset, position]`: asks the sender to copy the rest.
     Share,
+    /// `[count, longest]`: asks for the next payloads as packets, not from the sender's heap.
+    Detour,
     /// `[op]`: the next bytes of a payload, a get or a fetch.
     Data,
     /// `[0]`: the next bytes of the oldest payload that is being pushed.
@@ -57,11 +59,11 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    const ALL: [Kind; 18] = {
+    const ALL: [Kind; 19] = {
         use Kind::*;
         [
-            Message, Offer, Clear, Share, Data, Pushed, Ack, Credit, Sync, Put, Get, Atomic,
-            Layout, Attach, Key, Hold, Revoke, Release,
+            Message, Offer, Clear, Share, Detour, Data, Pushed, Ack, Credit, Sync, Put, Get,
+            Atomic, Layout, Attach, Key, Hold, Revoke, Release,
         ]
     };
 }
