@@ -1,6 +1,8 @@
-//! A context with a region, a handler and pending operations survives any frames from a peer.
+//! A context with a region, a handler and pending operations of every layer survives any frames
+//! from a peer.
 #![no_main]
 
+use transport_core::collective::{Collective, Team};
 use transport_core::*;
 use transport_simulator::{Character, World};
 
@@ -17,6 +19,11 @@ libfuzzer_sys::fuzz_target!(|packets: Vec<&[u8]>| {
     target.send(at.endpoint, id, &[], vec![0; 4096].into(), Level::Remote, Notify::None).unwrap();
     target.rget(at, vec![0; 100].into(), Notify::None).unwrap();
     target.atomic(at, Atomic::read::<u64>(), Notify::None).unwrap();
+    for pattern in [Pattern::new(1, 0), Pattern::any_source(1).ignoring(2)] {
+        target.receive_tagged(pattern, vec![0; 64].into(), Notify::None).unwrap();
+    }
+    let (team, allgather) = (Team::world(&mut target).unwrap(), Collective::Allgather { len: 8 });
+    team.start(&mut target, allgather, None, vec![0; 16].into(), Notify::None).unwrap();
     for (number, frames) in (0u64..).zip(packets) {
         let packet = [&at.endpoint.to_bits().to_ne_bytes(), &number.to_ne_bytes(), frames].concat();
         world.inject(0, 0, &packet);

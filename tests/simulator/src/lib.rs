@@ -103,6 +103,12 @@ impl World {
         self.0.lock().kill(Process::member(rank));
     }
 
+    /// Has rank `to` hear these bytes from rank `from` on the side channel.
+    pub fn inject_note(&self, from: u32, to: u32, note: &[u8]) {
+        let [from, to] = [from, to].map(Process::member);
+        roster::deliver(self, vec![roster::Note { from, to, bytes: Some(note.to_vec()) }]);
+    }
+
     /// Has a context receive these bytes as a packet.
     pub fn inject(&self, rank: u32, context: u16, packet: &[u8]) {
         self.0.lock().inject(Process::member(rank).context(context), packet);

@@ -20,15 +20,8 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
 pub fn assert_idles(t: &mut impl Transport) {
     // It takes a long spell to tell the promised hundredth from noise.
     let (spell, limit) = if long_tests() { (2000, 0.01) } else { (150, 0.03) };
-    let spell = Duration::from_millis(spell);
     // A spell may include the end of earlier work, but a rank that spins does so in all of them.
-    let shares = (0..8).map(|_| {
-        let (began, used) = (Instant::now(), cpu_time());
-        while let Some(left) = spell.checked_sub(began.elapsed()) {
-            t.wait(Some(left));
-        }
-        (cpu_time() - used).div_duration_f64(began.elapsed())
-    });
+    let shares = (0..8).map(|_| idle_share(t, Duration::from_millis(spell)));
     let busy: Vec<_> = shares.take_while(|&share| share > limit).collect();
     assert!(busy.len() < 8, "an idle rank used these shares of a core: {busy:.3?}");
 }

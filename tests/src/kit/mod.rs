@@ -33,10 +33,16 @@ pub fn assert_fails<R: Debug>(result: Result<R, impl Into<Error>>, kind: ErrorKi
 
 /// Advances for a moment, in which something that must not happen would.
 pub fn linger(t: &mut impl Transport) {
-    let began = Instant::now();
-    while let Some(left) = Duration::from_millis(10).checked_sub(began.elapsed()) {
+    idle_share(t, Duration::from_millis(10));
+}
+
+/// Waits for nothing for this long, and returns the share of a core that the process used.
+pub fn idle_share(t: &mut impl Transport, spell: Duration) -> f64 {
+    let (began, used) = (Instant::now(), cpu_time());
+    while let Some(left) = spell.checked_sub(began.elapsed()) {
         t.wait(Some(left));
     }
+    (cpu_time() - used).div_duration_f64(began.elapsed())
 }
 
 /// Like `wait_for`, but it never sleeps, which is no part of the steady state.
