@@ -15,6 +15,13 @@ ip link set lo up
 # Slurm resolves no name, not even 127.0.0.1, on a host that has no other address.
 ip address add 10.79.0.1/32 dev lo
 
+# The root of a user namespace may not change its groups, and Slurm insists on trying.
+if grep -qx deny /proc/self/setgroups; then
+    echo 'int setgroups() { return 0; } int initgroups() { return 0; }' |
+        cc -shared -fPIC -x c -o "$directory/groups.so" -
+    export LD_PRELOAD="$directory/groups.so"
+fi
+
 export SLURM_CONF="$directory/slurm.conf"
 cat >"$SLURM_CONF" <<CONF
 ClusterName=test
