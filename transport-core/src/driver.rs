@@ -281,12 +281,25 @@ pub unsafe trait Driver: Send {
     /// and offers again in `poll`.
     fn commit(&mut self, peer: Peer, len: usize);
 
+    /// Like `commit`, when `reserve` for the same peer comes next. So what each burst of packets
+    /// needs once may be left to its last `commit`, or to a `reserve` that says "retry".
+    fn commit_before_more(&mut self, peer: Peer, len: usize) {
+        self.commit(peer, len);
+    }
+
     /// Lets the fabric make progress, and gathers events for `next_event`.
     fn poll(&mut self);
 
     /// The next gathered event. The core calls this until `None` after each `poll`, so the
     /// number of events between two polls must be bounded.
     fn next_event(&mut self) -> Option<Event>;
+
+    /// `poll`, then `next_event`, in one call through the trait object.
+    #[doc(hidden)]
+    fn poll_for_event(&mut self) -> Option<Event> {
+        self.poll();
+        self.next_event()
+    }
 
     /// Whether committed packets have yet to leave this process. `close` waits for them.
     fn has_unsent(&self) -> bool {

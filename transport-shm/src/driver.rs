@@ -72,6 +72,24 @@ impl ShmDriver {
             heap,
         })
     }
+
+    /// Only the last packet of a burst waits until its lines have left, to see who must be woken.
+    #[inline(always)]
+    fn publish(&mut self, peer: Peer, len: usize, is_last: bool) {
+        let Some(Connection { outlet, bell, .. }) = self.peers.get_mut(peer.0 as usize) else {
+            return;
+        };
+        outlet.producer.commit(len);
+        if (is_last || outlet.asleep().seems_raised()) && outlet.asleep().claim_wake_up() {
+            ring(&self.bell, bell);
+        }
+        self.unpolled = self.unpolled.saturating_add(is_last.into());
+        outlet.producer.prepare_next(len, is_last && self.unpolled > BURST);
+        if outlet.producer.is_cramped() && self.wide_rings < WIDE_RINGS {
+            outlet.producer.widen();
+            self.wide_rings += 1;
+        }
+    }
 }
 
 #[cold]
@@ -125,22 +143,21 @@ unsafe impl Driver for ShmDriver {
 
     #[inline]
     fn reserve(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
-        self.peers.get_mut(peer.0 as usize)?.outlet.producer.reserve(len)
+        let room = self.peers.get_mut(peer.0 as usize)?.outlet.producer.reserve(len);
+        if room.is_none() {
+            self.wake(peer);
+        }
+        room
     }
 
     #[inline]
     fn commit(&mut self, peer: Peer, len: usize) {
-        let Some(peer) = self.peers.get_mut(peer.0 as usize) else { return };
-        peer.outlet.producer.commit(len);
-        if peer.outlet.asleep().claim_wake_up() {
-            ring(&self.bell, &peer.bell);
-        }
-        self.unpolled = self.unpolled.saturating_add(1);
-        peer.outlet.producer.prepare_next(len, self.unpolled > BURST);
-        if peer.outlet.producer.is_cramped() && self.wide_rings < WIDE_RINGS {
-            peer.outlet.producer.widen();
-            self.wide_rings += 1;
-        }
+        self.publish(peer, len, true);
+    }
+
+    #[inline]
+    fn commit_before_more(&mut self, peer: Peer, len: usize) {
+        self.publish(peer, len, false);
     }
 
     #[inline]

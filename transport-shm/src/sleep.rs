@@ -22,6 +22,12 @@ impl SleepFlag {
         self.0.store(0, Relaxed);
     }
 
+    /// A look that costs nothing, and may be out of date.
+    #[inline(always)]
+    pub(crate) fn seems_raised(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Called after publishing work: whether this sender has to wake the sleeper.
     #[inline(always)]
     pub(crate) fn claim_wake_up(&self) -> bool {

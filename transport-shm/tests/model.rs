@@ -5,6 +5,7 @@ mod lines;
 #[allow(dead_code, reason = "the model does not prefetch")]
 #[path = "../src/ring.rs"]
 mod ring;
+#[allow(dead_code, reason = "a look without a fence promises nothing")]
 #[path = "../src/sleep.rs"]
 mod sleep;
 

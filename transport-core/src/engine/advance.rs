@@ -1,5 +1,7 @@
 //! One round of progress.
 
+use std::ptr::NonNull;
+
 use super::Engine;
 use super::link::LinkId;
 use super::wire::{Frame, Kind, PACKET_HEAD, PacketHead};
@@ -53,25 +55,40 @@ impl Engine {
     /// Handles what one poll brings, and says whether there was anything.
     #[inline(always)]
     pub(super) fn poll_driver(&mut self) -> bool {
-        self.driver.poll();
-        let Some(first) = self.driver.next_event() else { return false };
-        self.handle_events(first);
+        match self.driver.poll_for_event() {
+            None => return false,
+            Some(Event::Packet(packet)) => self.handle_events(Some(packet)),
+            Some(other) => {
+                self.on_news(other);
+                self.handle_events(None);
+            }
+        }
         true
     }
 
+    /// Packets are kept apart from other events, so that they stay in registers.
     #[inline(never)]
-    fn handle_events(&mut self, mut event: Event) {
+    fn handle_events(&mut self, mut packet: Option<NonNull<[u8]>>) {
         self.worked = true;
         loop {
-            match event {
+            if let Some(packet) = packet.take() {
                 // SAFETY: the packet is valid until the driver is next polled, which nothing that
                 // a frame or a handler can call does.
-                Event::Packet(packet) => self.on_packet(unsafe { packet.as_ref() }),
-                Event::Completed(id, result) => self.on_transferred(id, result),
-                Event::PeerFailed(peer, cause) => self.on_peer_failed(peer, &cause),
+                self.on_packet(unsafe { packet.as_ref() });
             }
-            let Some(next) = self.driver.next_event() else { return };
-            event = next;
+            match self.driver.next_event() {
+                None => return,
+                Some(Event::Packet(next)) => packet = Some(next),
+                Some(other) => self.on_news(other),
+            }
+        }
+    }
+
+    fn on_news(&mut self, event: Event) {
+        match event {
+            Event::Packet(_) => unreachable!("packets are handled apart"),
+            Event::Completed(id, result) => self.on_transferred(id, result),
+            Event::PeerFailed(peer, cause) => self.on_peer_failed(peer, &cause),
         }
     }
 

@@ -111,8 +111,7 @@ impl Ops for Engine {
     #[inline]
     fn when_ready(&mut self, peer: Endpoint, traffic: Traffic, notify: Notify) -> Start {
         self.check_mail();
-        let start = self.await_room(peer, traffic, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.await_room(peer, traffic, notify))
     }
 
     fn set_overdraft(&mut self, allowed: bool) {
@@ -135,13 +134,14 @@ impl Ops for Engine {
         to: Endpoint,
         dispatch: Dispatch,
         header: &[u8],
-        payload: Source,
+        mut payload: Source,
         level: Level,
         notify: Notify,
     ) -> Start {
         self.check_mail();
-        let start = self.send_any(to, Envelope { dispatch, header }, payload.0, level, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| {
+            engine.send_any(to, Envelope { dispatch, header }, &mut payload.0, level, notify)
+        })
     }
 
     fn reply(
@@ -163,9 +163,8 @@ impl Ops for Engine {
         self.release_held(held);
     }
 
-    fn accept(&mut self, body: Body<'_>, sink: Sink, notify: Notify) -> Start {
-        let start = self.accept_body(body, sink.0, notify);
-        self.completions.counted(start, notify)
+    fn accept(&mut self, body: Body<'_>, mut sink: Sink, notify: Notify) -> Start {
+        self.counting(notify, |engine| engine.accept_body(body, &mut sink.0, notify))
     }
 
     #[inline]
@@ -187,8 +186,7 @@ impl Ops for Engine {
     }
 
     fn rput(&mut self, to: Remote, source: Source, level: Level, notify: Notify) -> Start {
-        let start = self.put_any(to, None, source.0, None, level, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.put_any(to, None, source.0, None, level, notify))
     }
 
     fn rput_typed(
@@ -200,13 +198,13 @@ impl Ops for Engine {
         level: Level,
         notify: Notify,
     ) -> Start {
-        let start = self.put_any(to, Some((layout, start)), source.0, None, level, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| {
+            engine.put_any(to, Some((layout, start)), source.0, None, level, notify)
+        })
     }
 
     fn rget(&mut self, from: Remote, sink: Sink, notify: Notify) -> Start {
-        let start = self.get_any(from, None, sink.0, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.get_any(from, None, sink.0, notify))
     }
 
     fn rget_typed(
@@ -217,8 +215,7 @@ impl Ops for Engine {
         sink: Sink,
         notify: Notify,
     ) -> Start {
-        let start = self.get_any(from, Some((layout, start)), sink.0, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.get_any(from, Some((layout, start)), sink.0, notify))
     }
 
     #[inline(always)]
@@ -258,17 +255,17 @@ impl Ops for Engine {
         level: Level,
         notify: Notify,
     ) -> Start {
-        let start = self.put_any(to, None, source.0, Some(signal), level, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| {
+            engine.put_any(to, None, source.0, Some(signal), level, notify)
+        })
     }
 
     #[inline(always)]
     fn atomic(&mut self, at: Remote, atomic: Atomic, notify: Notify) -> Start {
         let Some(old) = self.atomic_if_mapped(&at, atomic) else {
-            let start = self.request_atomic(at, atomic, notify);
-            return self.completions.counted(start, notify);
+            return self.counting(notify, |engine| engine.request_atomic(at, atomic, notify));
         };
-        self.completions.counted(Ok(Started::Done(Done::new(None, old))), notify)
+        self.counting(notify, |_| Ok(Started::Done(Done::new(None, old))))
     }
 
     fn atomic_vector(
@@ -278,8 +275,7 @@ impl Ops for Engine {
         results: Option<Buffer>,
         notify: Notify,
     ) -> Start {
-        let start = self.atomic_many(at, vector, results, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.atomic_many(at, vector, results, notify))
     }
 
     fn fence(&mut self, peer: Endpoint) -> Result<()> {
@@ -290,20 +286,17 @@ impl Ops for Engine {
     #[inline]
     fn flush(&mut self, peer: Endpoint, notify: Notify) -> Start {
         self.check_mail();
-        let start = self.flush_peer(peer, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.flush_peer(peer, notify))
     }
 
     fn flush_all(&mut self, notify: Notify) -> Start {
         self.check_mail();
-        let start = self.flush_everyone(notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.flush_everyone(notify))
     }
 
     fn attach(&mut self, peer: Endpoint, region: RegionHandle, notify: Notify) -> Start {
         self.check_mail();
-        let start = self.attach_region(peer, region, notify);
-        self.completions.counted(start, notify)
+        self.counting(notify, |engine| engine.attach_region(peer, region, notify))
     }
 
     fn offer(&mut self, peer: Endpoint, region: &Region) -> Result<()> {

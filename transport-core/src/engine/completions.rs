@@ -66,22 +66,29 @@ impl Completions {
             *(if success { &mut count.successes } else { &mut count.errors }) += 1;
         }
     }
-
-    /// Counts an operation that was done or refused at once.
-    #[inline(always)]
-    pub(super) fn counted(&mut self, start: Start, notify: Notify) -> Start {
-        if let Notify::Counter(counter) = notify {
-            match &start {
-                Ok(Started::Done(_)) => self.count(counter.0, true),
-                Err(failed) if !failed.error.is_busy() => self.count(counter.0, false),
-                _ => {}
-            }
-        }
-        start
-    }
 }
 
 impl Engine {
+    /// Starts an operation, and counts it if it was done or refused at once.
+    ///
+    /// Otherwise its answer goes straight to the caller: a copy of what was just written in
+    /// smaller pieces stalls the processor.
+    #[inline(always)]
+    pub(super) fn counting(
+        &mut self,
+        notify: Notify,
+        start: impl FnOnce(&mut Self) -> Start,
+    ) -> Start {
+        let Notify::Counter(counter) = notify else { return start(self) };
+        let start = start(self);
+        match &start {
+            Ok(Started::Done(_)) => self.completions.count(counter.0, true),
+            Err(failed) if !failed.error.is_busy() => self.completions.count(counter.0, false),
+            _ => {}
+        }
+        start
+    }
+
     /// Queues the outcome of an operation on `link`. A failure with no one to tell is kept for the
     /// next flush.
     #[inline]

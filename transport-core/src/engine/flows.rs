@@ -164,7 +164,7 @@ impl Engine {
 
     /// Sends what there is room for, and says whether the stream is over.
     fn pump_stream(&mut self, link: LinkId, stream: &mut Stream) -> bool {
-        for _ in 0..PACKETS_PER_TURN {
+        for packet in 1..=PACKETS_PER_TURN {
             let (kind, len) = stream.next_piece(&self.links[link]);
             let from = match &stream.source {
                 StreamSource::Payload(id) | StreamSource::Pushed(id)
@@ -203,7 +203,9 @@ impl Engine {
                     (StreamSource::Region { .. }, None) => {}
                 }
             }
-            self.finish(draft);
+            self.finish(
+                draft.followed(stream.sent + len < stream.len && packet < PACKETS_PER_TURN),
+            );
             (stream.sent, self.worked) = (stream.sent + len, true);
             if stream.sent == stream.len {
                 if let StreamSource::Payload(id) | StreamSource::Pushed(id) = stream.source {

@@ -103,6 +103,15 @@ pub(super) struct Draft {
     pub(super) data: *mut u8,
     link: LinkId,
     shared: bool,
+    followed: bool,
+}
+
+impl Draft {
+    /// Says whether another frame for the link is begun straight after this one.
+    #[inline(always)]
+    pub(super) fn followed(self, followed: bool) -> Self {
+        Draft { followed, ..self }
+    }
 }
 
 impl Engine {
@@ -126,7 +135,12 @@ impl Engine {
         let shared = self.shares(link, Haste::Soon);
         let at = self.room(link, frame_len(N, 0, data), shared)?;
         // SAFETY: `room` gave the frame's length.
-        Some(Draft { data: unsafe { write_frame(at, head, words, &[], data) }, link, shared })
+        Some(Draft {
+            data: unsafe { write_frame(at, head, words, &[], data) },
+            link,
+            shared,
+            followed: false,
+        })
     }
 
     /// Begins a frame with `data` bytes still to come. It must fit in one packet.
@@ -143,7 +157,12 @@ impl Engine {
         let (shared, len) = (self.shares(link, haste), frame_len(N, header.len(), data));
         let at = self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len));
         // SAFETY: either kind of room has the frame's length.
-        Draft { data: unsafe { write_frame(at, head, words, header, data) }, link, shared }
+        Draft {
+            data: unsafe { write_frame(at, head, words, header, data) },
+            link,
+            shared,
+            followed: false,
+        }
     }
 
     #[inline(always)]
@@ -151,7 +170,7 @@ impl Engine {
         let out = &mut self.links[draft.link].out;
         out.unacknowledged = true;
         if !draft.shared {
-            self.commit(draft.link);
+            self.commit_packet(draft.link, draft.followed);
         } else if !std::mem::replace(&mut out.listed, true) {
             self.outbox.open.push(draft.link);
         }
@@ -198,6 +217,7 @@ impl Engine {
             return Some(at);
         }
         if !out.is_empty() {
+            self.commit_packet(link, true);
             self.push_out(link);
             if self.links[link].out.backlog_len() != 0 {
                 return None;
@@ -236,6 +256,11 @@ impl Engine {
     /// Sends the link's open packet, if it has one.
     #[inline(always)]
     pub(super) fn commit(&mut self, link: LinkId) {
+        self.commit_packet(link, false);
+    }
+
+    #[inline(always)]
+    fn commit_packet(&mut self, link: LinkId, followed: bool) {
         let link = &mut self.links[link];
         let (Some(peer), out) = (link.peer, &mut link.out) else { return };
         if out.capacity == 0 {
@@ -247,7 +272,12 @@ impl Engine {
         out.next_packet += 1;
         out.capacity = 0;
         self.stats.packets_sent += 1;
-        self.driver.commit(peer, std::mem::take(&mut out.used));
+        let len = std::mem::take(&mut out.used);
+        if followed {
+            self.driver.commit_before_more(peer, len)
+        } else {
+            self.driver.commit(peer, len)
+        }
     }
 
     /// Sends the open packet, and as much of the backlog as the fabric takes.

@@ -55,7 +55,8 @@ impl Engine {
         (0..1 + u8::from(acknowledged)).for_each(|_| self.expect(id));
         let head =
             envelope.head(Kind::Offer, flag::PUSHED | if acknowledged { flag::ACK } else { 0 });
-        self.emit(link, head, [id, len as u64, 0], envelope.header, &[], Haste::Soon);
+        let offer = self.draft(link, head, [id, len as u64, 0], envelope.header, 0, Haste::Soon);
+        self.finish(offer.followed(self.links[link].flows.is_empty()));
         self.start_stream(link, Stream::new(StreamSource::Pushed(id), len, 0, 1));
         self.first_step(id)
     }
@@ -108,13 +109,12 @@ impl Engine {
         link: Option<LinkId>,
         offered: Offered,
         stored: &[u8],
-        sink: Span,
+        sink: &mut Span,
     ) -> Start {
         self.note_protocol(Protocol::Streamed, sink.len);
         // SAFETY: the sink is checked, and has the payload's length.
-        let written = unsafe {
-            self.write(&sink, 0, Place::contiguous(stored.as_ptr().cast_mut()), sink.len)
-        };
+        let written =
+            unsafe { self.write(sink, 0, Place::contiguous(stored.as_ptr().cast_mut()), sink.len) };
         if let Some(link) = link {
             self.settle_pushed(link, offered, Verdict::Done);
         }

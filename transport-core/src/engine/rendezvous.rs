@@ -3,6 +3,8 @@
 //! The sender offers; the receiver then copies from the sender's mapped heap, or has the payload
 //! moved by the fabric's own send and receive, or asks for it as a stream of packets.
 
+use std::mem::take;
+
 use super::Engine;
 use super::credits::cost;
 use super::flows::{Bulk, Direction, Stream, StreamSource};
@@ -131,12 +133,12 @@ impl Engine {
         Some(())
     }
 
-    #[inline(always)]
-    pub(super) fn accept_body(&mut self, body: Body<'_>, mut sink: Span, notify: Notify) -> Start {
+    /// Takes the sink, and moves it only if it must wait.
+    pub(super) fn accept_body(&mut self, body: Body<'_>, sink: &mut Span, notify: Notify) -> Start {
         let len = body.len();
         let fits = if len <= sink.len { Ok(()) } else { Err(truncated(len, sink.len)) };
         if let Err(error) = sink.check().and(fits) {
-            return Err(sink.refuse(error));
+            return Err(take(sink).refuse(error));
         }
         sink.len = len;
         match body {
@@ -144,18 +146,18 @@ impl Engine {
             Body::Inline(data) => {
                 let from = Place::contiguous(data.as_ptr().cast_mut());
                 // SAFETY: the sink is checked and long enough, and is owned while `data` is borrowed.
-                let written = unsafe { self.write(&sink, 0, from, len) };
+                let written = unsafe { self.write(sink, 0, from, len) };
                 sink.answer(written, len as u64)
             }
         }
     }
 
-    fn accept_token(&mut self, token: Token, sink: Span, notify: Notify) -> Start {
+    fn accept_token(&mut self, token: Token, sink: &mut Span, notify: Notify) -> Start {
         let id = token.claim.id();
         let claimed =
             token.claim.redeem(&self.inbox).and_then(|id| self.arrivals.claims.remove(id));
         let Some(claimed @ Claimed { debt, origin, offered: Some(offered), .. }) = claimed else {
-            return Err(sink.refuse(error!(Invalid, "the token belongs to another context")));
+            return Err(take(sink).refuse(error!(Invalid, "the token belongs to another context")));
         };
         let link = Some(debt.link).filter(|&link| self.links.is_same(link, claimed.link_serial));
         if link.is_some() {
@@ -166,12 +168,12 @@ impl Engine {
                 self.accept_stored(link, offered, &claimed.arrived, sink)
             }
             Some(_) if offered.is_pushed() => {
-                self.accept_inflow(id, &claimed, offered, sink, notify)
+                self.accept_inflow(id, &claimed, offered, take(sink), notify)
             }
             Some(link) => self.take_payload(link, offered, sink, Verdict::Done, notify),
             None => {
                 let kind = ErrorKind::PeerFailed { rank: origin.rank() };
-                Err(sink.refuse(Error::new(
+                Err(take(sink).refuse(Error::new(
                     kind,
                     format_args!("{origin} went before its payload was taken"),
                 )))
@@ -185,7 +187,7 @@ impl Engine {
         }
         // The fabric's send cannot be withdrawn, so it has to be received.
         match self.staged_span(offered.len) {
-            Ok(bin) => drop(self.take_payload(link, offered, bin, verdict, Notify::None)),
+            Ok(mut bin) => drop(self.take_payload(link, offered, &mut bin, verdict, Notify::None)),
             Err(error) => self.sever(link, error),
         }
     }
@@ -194,18 +196,19 @@ impl Engine {
         &mut self,
         link: LinkId,
         offered: Offered,
-        sink: Span,
+        sink: &mut Span,
         verdict: Verdict,
         notify: Notify,
     ) -> Start {
         match self.admit(self.links[link].endpoint, None, Capabilities::empty()) {
             Ok(Admitted::Now(_)) => {}
             Ok(Admitted::Later(_)) => {
+                let mut sink = take(sink);
                 return self.defer(link, notify, move |e| {
-                    e.take_payload(link, offered, sink, verdict, notify)
+                    e.take_payload(link, offered, &mut sink, verdict, notify)
                 });
             }
-            Err(error) => return Err(sink.refuse(error)),
+            Err(error) => return Err(take(sink).refuse(error)),
         }
         let Offered { head, sender_op, len, source } = offered;
         let may_copy = head.has(flag::MAPPED) && !(self.background && sink.combine.is_some());
@@ -219,11 +222,11 @@ impl Engine {
             Ok(side) => side,
             Err(error) => {
                 self.decline(link, offered, Verdict::Failed);
-                return Err(sink.refuse(error));
+                return Err(take(sink).refuse(error));
             }
         };
         let ack = offered.to_acknowledge().map(|sender_op| (sender_op, verdict));
-        let id = self.begin(link, Role::Receive { ack }, sink, notify);
+        let id = self.begin(link, Role::Receive { ack }, take(sink), notify);
         self.note_protocol(if bulk { Protocol::Bulk } else { Protocol::Streamed }, len);
         if !bulk {
             self.control(link, Kind::Clear.with(0, atom as u16), [sender_op, id, 0]);
@@ -259,13 +262,13 @@ impl Engine {
         link: LinkId,
         sender_op: u64,
         from: Place<'_>,
-        sink: Span,
+        sink: &mut Span,
         notify: Notify,
     ) -> Start {
         let len = sink.len;
         self.note_protocol(Protocol::Direct, len);
         let helped = len >= SHARED_COPY_FROM && self.can_help(link);
-        let shown = self.worth_showing(link, &sink).filter(|_| helped);
+        let shown = self.worth_showing(link, sink).filter(|_| helped);
         let ours = if shown.is_some() { (len / 2).next_multiple_of(128) } else { len };
         let id = shown.map(|offset| {
             let id = self.begin(link, Role::Receive { ack: None }, Span::default(), notify);
@@ -281,16 +284,16 @@ impl Engine {
         // SAFETY: the sink is checked, and the link keeps the peer's heap mapped that far.
         let written = unsafe {
             if is_gauged && self.links[link].detours.gauge.is_due() {
-                self.write_and_judge(link, &sink, from, ours)
+                self.write_and_judge(link, sink, from, ours)
             } else {
-                self.write(&sink, 0, from, ours)
+                self.write(sink, 0, from, ours)
             }
         };
         self.acknowledge(link, sender_op, Verdict::Done);
         match id.and_then(|id| self.operations.get(id)) {
             None => sink.answer(written, len as u64),
             Some(op) => {
-                (op.local, op.shown) = (sink, true);
+                (op.local, op.shown) = (take(sink), true);
                 Ok(Started::Pending)
             }
         }
@@ -347,10 +350,10 @@ pub(super) fn checked_atom(atom: u64) -> Option<usize> {
 impl Span {
     /// The answer of an operation that was carried out at once.
     #[inline(always)]
-    pub(super) fn answer(self, result: Result<()>, value: u64) -> Start {
+    pub(super) fn answer(&mut self, result: Result<()>, value: u64) -> Start {
         match result {
-            Ok(()) => Ok(Started::Done(self.done(value))),
-            Err(error) => Err(self.refuse(error)),
+            Ok(()) => Ok(Started::Done(self.take_done(value))),
+            Err(error) => Err(take(self).refuse(error)),
         }
     }
 }

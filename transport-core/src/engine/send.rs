@@ -1,5 +1,6 @@
 //! Sending active messages.
 
+use std::mem::take;
 use std::time::Duration;
 
 use super::Engine;
@@ -101,12 +102,12 @@ impl Engine {
         Ok(())
     }
 
-    #[inline]
+    /// Takes the payload, and moves it only if the send stays pending.
     pub(super) fn send_any(
         &mut self,
         to: Endpoint,
         envelope: Envelope<'_>,
-        payload: Span,
+        payload: &mut Span,
         level: Level,
         notify: Notify,
     ) -> Start {
@@ -123,33 +124,33 @@ impl Engine {
         let link = match admitted {
             Ok(Admitted::Now(link)) => link,
             Ok(Admitted::Later(link)) => {
-                let header = header.to_vec();
+                let (header, mut payload) = (header.to_vec(), take(payload));
                 return self.defer(link, notify, move |engine| {
                     engine.send_any(
                         to,
                         Envelope { dispatch, header: &header },
-                        payload,
+                        &mut payload,
                         level,
                         notify,
                     )
                 });
             }
-            Err(error) => return Err(payload.refuse(error)),
+            Err(error) => return Err(take(payload).refuse(error)),
         };
         self.stats.messages_sent += 1;
         let Limits { max_packet, max_pushed, min_piece, .. } = self.links[link].limits;
         let fits = payload.len < max_packet.min(2 * min_piece)
             && PACKET_HEAD + frame_len(1, header.len(), payload.len) <= max_packet;
         let heap_offset = self
-            .worth_showing(link, &payload)
+            .worth_showing(link, payload)
             .filter(|_| !self.links[link].detours.take(payload.len));
         if heap_offset.is_some() || (!fits && payload.len > max_pushed) {
-            return self.offer_payload(link, envelope, payload, heap_offset, level, notify);
+            return self.offer_payload(link, envelope, take(payload), heap_offset, level, notify);
         }
 
         self.links[link].credits.spend(dispatch.lane, cost(header.len() + payload.len));
         if !fits {
-            return self.push_payload(link, envelope, payload, level, notify);
+            return self.push_payload(link, envelope, take(payload), level, notify);
         }
         self.stats.count(Protocol::Eager);
         let head = envelope.head(Kind::Message, 0);
@@ -164,9 +165,9 @@ impl Engine {
         unsafe { payload.read(&mut self.copier, 0, into, payload.len) };
         self.finish(draft);
         match op.and_then(|op| self.operations.get(op)) {
-            None => Ok(Started::Done(payload.done(0))),
+            None => Ok(Started::Done(payload.take_done(0))),
             Some(op) => {
-                op.local = payload;
+                op.local = take(payload);
                 Ok(Started::Pending)
             }
         }

@@ -279,6 +279,12 @@ impl Span {
         Done::new(self.into_buffer(), value)
     }
 
+    /// Like `done`, without moving the rest of the span.
+    #[inline(always)]
+    pub(crate) fn take_done(&mut self, value: u64) -> Done {
+        Done::new(self.returned.then(|| std::mem::take(&mut self.buffer)), value)
+    }
+
     #[cold]
     pub(crate) fn refuse(self, error: Error) -> Failed {
         Failed { error, buffer: self.into_buffer() }

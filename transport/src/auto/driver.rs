@@ -155,6 +155,11 @@ unsafe impl Driver for AutoDriver {
         driver.commit(peer, len);
     }
 
+    fn commit_before_more(&mut self, peer: Peer, len: usize) {
+        let (driver, peer) = self.route(peer);
+        driver.commit_before_more(peer, len);
+    }
+
     fn poll(&mut self) {
         self.sides[LOCAL].driver.poll();
         if self.pacer.is_due(clock_gettime(ClockId::MonotonicCoarse).tv_nsec as u64) {

@@ -125,7 +125,7 @@ impl Engine {
         &mut self,
         from: Remote,
         shape: Shape<'_>,
-        sink: Span,
+        mut sink: Span,
         notify: Notify,
     ) -> Start {
         if let Err(error) = sink.check() {
