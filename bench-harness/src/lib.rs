@@ -35,6 +35,7 @@ const BAD_INPUT: u8 = 2;
 
 /// Runs the process's command line. The ranks that it starts run this same program again.
 pub fn main() -> ExitCode {
+    transport::log_to_stderr();
     let cli = Cli::parse();
     let outcome = match cli.command {
         None => run::run(&cli.run),

@@ -27,7 +27,7 @@ impl Cell {
 }
 
 /// A column's title, and what its cells hold.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) enum Heading {
     Text(&'static str),
     Number(&'static str),

@@ -6,8 +6,7 @@ use super::{BOLD, GOOD, figure, printable};
 use crate::cli::sizes::show_size;
 use crate::results::{self, Entry, Group, Results, Series, push_new};
 
-pub(crate) const EMULATED: &str =
-    "* emulated: the library sent it as messages, and the target did the work.";
+const EMULATED: &str = "* emulated: the library sent it as messages, and the target did the work.";
 
 /// One of the figures that each series has a column for.
 struct Field {
@@ -59,17 +58,22 @@ pub(crate) fn grid<'a>(
             grid.headings.push(field.heading.clone());
             for (row, bytes) in grid.rows.iter_mut().zip(&sizes) {
                 let text = series.points.get(bytes).and_then(|entry| (field.show)(entry));
-                row.push(text.unwrap_or("-".into()).into());
+                let cell = Cell::from(text.unwrap_or("-".into()));
+                let wins = !detailed
+                    && field.heading == MEDIAN.heading
+                    && group.winner(*bytes).is_some_and(|(best, _)| best.label == series.label);
+                row.push(if wins { cell.styled(GOOD) } else { cell });
             }
         }
     }
     if !detailed {
-        grid.spans.push((String::new(), 2));
-        grid.headings.extend([Text("fastest"), Number("its MB/s")]);
+        grid.spans.push((String::new(), 3));
+        grid.headings.extend([Text("fastest"), Number("lead"), Number("its MB/s")]);
         for (row, bytes) in grid.rows.iter_mut().zip(&sizes) {
-            row.extend(group.winner(*bytes).map_or_else(Default::default, |best| {
+            row.extend(group.winner(*bytes).map_or_else(Default::default, |(best, lead)| {
                 [
-                    Cell::from(&best.label).styled(GOOD),
+                    Cell::from(&best.label),
+                    (figure(lead) + "x").into(),
                     figure(best.points[bytes].bandwidth()).into(),
                 ]
             }));

@@ -1,5 +1,7 @@
 //! What is timed: a test through the library, or the same on a bare API.
 
+use std::time::Instant;
+
 use transport::{Result, Transport};
 
 use super::Lane;
@@ -9,8 +11,16 @@ use crate::workload::{Api, Case, Settings, Setup, Side};
 /// One lane's part in a test. The steps are those of a [`Side`].
 pub(super) trait Contender<T> {
     fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()>;
-    fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()>;
+    /// Times `iterations` for each of `seconds`.
+    fn time(&mut self, lane: &mut Lane<T>, iterations: u64, seconds: &mut [f64]) -> Result<()>;
     fn verify(&mut self, lane: &mut Lane<T>) -> Result<()>;
+}
+
+fn time_each(seconds: &mut [f64], mut run: impl FnMut() -> Result<()>) -> Result<()> {
+    seconds.iter_mut().try_for_each(|seconds| {
+        let start = Instant::now();
+        run().map(|()| *seconds = start.elapsed().as_secs_f64())
+    })
 }
 
 impl<T> Contender<T> for Box<dyn Baseline> {
@@ -19,8 +29,8 @@ impl<T> Contender<T> for Box<dyn Baseline> {
         Ok(())
     }
 
-    fn run(&mut self, _: &mut Lane<T>, iterations: u64) -> Result<()> {
-        Baseline::run(&mut **self, iterations)
+    fn time(&mut self, _: &mut Lane<T>, iterations: u64, seconds: &mut [f64]) -> Result<()> {
+        time_each(seconds, || self.run(iterations))
     }
 
     fn verify(&mut self, _: &mut Lane<T>) -> Result<()> {
@@ -58,18 +68,6 @@ impl<T: Transport> Library<T> {
         Ok(called)
     }
 
-    pub(super) fn retire(mut self, lane: &mut Lane<T>) {
-        self.sides.iter_mut().for_each(|(channel, side)| side.retire(&mut lane.contexts[*channel]));
-    }
-}
-
-impl<T: Transport> Contender<T> for Library<T> {
-    fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()> {
-        self.sides
-            .iter_mut()
-            .try_for_each(|(channel, side)| side.arm(&mut lane.contexts[*channel], pass))
-    }
-
     fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()> {
         let active = &mut self.sides[..self.active];
         if let ([(_, side)], [context]) = (&mut *active, &mut lane.contexts[..]) {
@@ -84,6 +82,27 @@ impl<T: Transport> Contender<T> for Library<T> {
             let over = polls.try_fold(true, |all, over| over.map(|over| all && over));
             over.map(|over| over.then_some(())).transpose()
         })?
+    }
+
+    pub(super) fn retire(mut self, lane: &mut Lane<T>) {
+        self.sides.iter_mut().for_each(|(channel, side)| side.retire(&mut lane.contexts[*channel]));
+    }
+}
+
+impl<T: Transport> Contender<T> for Library<T> {
+    fn arm(&mut self, lane: &mut Lane<T>, pass: u64) -> Result<()> {
+        self.sides
+            .iter_mut()
+            .try_for_each(|(channel, side)| side.arm(&mut lane.contexts[*channel], pass))
+    }
+
+    fn time(&mut self, lane: &mut Lane<T>, iterations: u64, seconds: &mut [f64]) -> Result<()> {
+        if let Some(borrower) = self.sides.first_mut().and_then(|(_, side)| side.borrower()) {
+            let (context, timed) = borrower.time(lane.contexts.remove(0), iterations, seconds)?;
+            lane.contexts.push(context);
+            return timed;
+        }
+        time_each(seconds, || self.run(lane, iterations))
     }
 
     fn verify(&mut self, lane: &mut Lane<T>) -> Result<()> {

@@ -64,9 +64,8 @@ impl<T: Transport> Stopwatch<'_, T> {
     }
 
     fn time(&mut self, contender: &mut dyn Contender<T>, iterations: u64) -> Result<f64> {
-        let start = Instant::now();
-        contender.run(self.lane, iterations)?;
-        Ok(start.elapsed().as_secs_f64())
+        let mut seconds = [0.0];
+        contender.time(self.lane, iterations, &mut seconds).map(|()| seconds[0])
     }
 
     /// Runs one iteration on fresh data and verifies it. Returns its time on this lane.
@@ -140,11 +139,12 @@ impl<T: Transport> Stopwatch<'_, T> {
     /// Times iterations one by one, and returns the 99th percentile of the slowest lane.
     pub(super) fn tail(&mut self, contender: &mut dyn Contender<T>, laps: &Laps) -> Result<f64> {
         let count = self.settings.iterations.unwrap_or(self.fitting(PERCENTILES, laps.pace));
-        let singles = (0..count.min(MOST_SINGLE_TIMINGS)).map(|_| match self.settings.check {
-            true => self.check(contender),
-            false => self.time(contender, 1),
-        });
-        let singles = singles.collect::<Result<Vec<_>>>()?;
+        let mut singles = vec![0.0; count.min(MOST_SINGLE_TIMINGS) as usize];
+        if self.settings.check {
+            singles = singles.iter().map(|_| self.check(contender)).collect::<Result<_>>()?;
+        } else {
+            contender.time(self.lane, 1, &mut singles)?;
+        }
         Ok(self.slowest([quantile(&singles, 0.99), 0.0])?[0])
     }
 }

@@ -6,7 +6,7 @@ use transport::Result;
 use super::plot::{self, Palette, Quantity};
 use crate::cli::sizes::show_size;
 use crate::output::grid::{Cell, Grid, Heading};
-use crate::output::{printable, table};
+use crate::output::{GOOD, printable, table};
 use crate::results::{Group, Results};
 
 const HEAD: &str = concat!(
@@ -24,8 +24,8 @@ const HEAD: &str = concat!(
 );
 
 const READING: &str = "<p>Times are microseconds (us) for one operation, and half a round trip in a \
-ping-pong. The spread is the distance between the quartiles, as a share of the median. The cost is \
-the time over that of the library's bare API. A MB is 10<sup>6</sup> bytes.</p>\n";
+ping-pong. The spread is the distance between the quartiles, as a share of the median. The lead is the next best \
+time over the best. The cost is the time over that of the library's bare API. A MB is 10<sup>6</sup> bytes.</p>\n";
 
 /// An element that holds only text. All text from a file goes through here.
 fn element(tag: &str, attributes: &str, text: &str) -> String {
@@ -41,11 +41,7 @@ pub(super) fn render(
     groups: &[Group<'_>],
     palette: &Palette,
 ) -> Result<String> {
-    let links = groups
-        .iter()
-        .enumerate()
-        .map(|(n, it)| element("a", &format!(r##" href="#test-{n}""##), it.test));
-    let mut page = format!("{HEAD}<nav>{}</nav>\n{READING}", links.collect::<Vec<_>>().join("\n"));
+    let mut page = HEAD.to_owned();
     for (name, file) in files {
         let facts = file.machine.facts().into_iter();
         let facts: String = facts
@@ -57,11 +53,35 @@ pub(super) fn render(
             element("h2", "", name)
         );
     }
+    page += &overview(groups);
+    page += READING;
     for (number, group) in groups.iter().enumerate() {
         page +=
             &format!("<section id=\"test-{number}\">\n{}</section>\n", section(group, palette)?);
     }
     Ok(page + "</body>\n</html>\n")
+}
+
+/// A link to each test, and who is fastest at which sizes.
+fn overview(groups: &[Group<'_>]) -> String {
+    let line = |(number, group): (usize, &Group<'_>)| {
+        let winner = |bytes| Some((bytes, &group.winner(bytes)?.0.label));
+        let winners: Vec<_> = group.sizes().into_iter().filter_map(winner).collect();
+        let spans = winners.chunk_by(|a, b| a.1 == b.1).map(|span| match *span {
+            [(first, label), .., (last, _)] => {
+                format!("{label} from {} to {}", show_size(first), show_size(last))
+            }
+            _ => format!("{} at {}", span[0].1, show_size(span[0].0)),
+        });
+        let summary = match spans.collect::<Vec<_>>().join(", then ") {
+            none if none.is_empty() => group.conditions.clone(),
+            spans => format!("Fastest: {spans} bytes"),
+        };
+        let link = element("a", &format!(r##" href="#test-{number}""##), group.test);
+        format!("<dt>{link}</dt>{}\n", element("dd", "", &summary))
+    };
+    let lines: String = groups.iter().enumerate().map(line).collect();
+    format!("<nav>\n<h2>Tests</h2>\n<dl>\n{lines}</dl>\n</nav>\n")
 }
 
 fn section(group: &Group<'_>, palette: &Palette) -> Result<String> {
@@ -112,7 +132,13 @@ fn html_table(grid: &Grid) -> String {
         let cells: String = cells
             .iter()
             .zip(&grid.headings)
-            .map(|(cell, it)| element("td", class(it), &cell.text))
+            .map(|(cell, it)| {
+                element(
+                    "td",
+                    if cell.style == GOOD { r#" class="best""# } else { class(it) },
+                    &cell.text,
+                )
+            })
             .collect();
         format!("<tr>{cells}</tr>\n")
     };

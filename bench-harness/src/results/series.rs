@@ -42,11 +42,12 @@ impl<'a> Group<'a> {
         self.series.iter().flat_map(|series| series.points.values().copied())
     }
 
-    /// The fastest series at a size, if it has a rival there.
-    pub(crate) fn winner(&self, bytes: usize) -> Option<&Series<'a>> {
-        let rivals = || self.series.iter().filter_map(|it| Some((it, *it.points.get(&bytes)?)));
-        let best = rivals().min_by(|a, b| a.1.usec.total_cmp(&b.1.usec));
-        best.filter(|_| rivals().count() > 1).map(|(series, _)| series)
+    /// The fastest series at a size, and how many times as long the next one takes.
+    pub(crate) fn winner(&self, bytes: usize) -> Option<(&Series<'a>, f64)> {
+        let mut rivals: Vec<_> =
+            self.series.iter().filter_map(|it| Some((it, it.points.get(&bytes)?.usec))).collect();
+        rivals.sort_by(|a, b| a.1.total_cmp(&b.1));
+        rivals.first_chunk().map(|[best, next]| (best.0, next.1 / best.1))
     }
 
     /// A warning, if its series did not all run on the same wire.

@@ -1,8 +1,11 @@
 //! `fetch-add` and `compare-swap`. Every value fetched is checked, the timed ones too.
 
-use transport::{Atomic, AtomicOp, Blocking, Done, Notify, Ops, Remote, Result, Start, Transport};
+use transport::{
+    Atomic, AtomicOp, Blocking, Done, Job, Notify, Ops, Remote, Result, Start, Transport,
+};
 
 use super::one_sided::Operation;
+use super::sequential::{BlockingTask, Caller, Task, call};
 use super::{Seat, Setup, Sides, Test, data, target};
 
 pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
@@ -26,9 +29,20 @@ struct Increment {
     value: u64,
 }
 
-impl Operation for Increment {
-    fn arm(&mut self, pass: u64) {
+impl Increment {
+    #[inline]
+    fn atomic(&self) -> Atomic {
+        match self.compares {
+            true => Atomic::compare_swap(self.value, self.value.wrapping_add(1)),
+            false => Atomic::new(AtomicOp::Add, 1u64).fetching(),
+        }
+    }
+}
+
+impl Task for Increment {
+    fn arm(&mut self, _: &Job, pass: u64) -> Result<()> {
         self.value = self.seat.theirs(pass).word();
+        Ok(())
     }
 
     fn verify(&mut self) -> Result<()> {
@@ -36,13 +50,15 @@ impl Operation for Increment {
     }
 
     #[inline]
+    async fn iterate<T: Transport>(&mut self, caller: &Caller<'_, T>) -> Result<()> {
+        self.finish(call!(caller.atomic(self.word, self.atomic()))?)
+    }
+}
+
+impl Operation for Increment {
+    #[inline]
     fn start(&mut self, ops: &mut (impl Ops + ?Sized), notify: Notify) -> Start {
-        let atomic = if self.compares {
-            Atomic::compare_swap(self.value, self.value.wrapping_add(1))
-        } else {
-            Atomic::new(AtomicOp::Add, 1u64).fetching()
-        };
-        ops.atomic(self.word, atomic, notify)
+        ops.atomic(self.word, self.atomic(), notify)
     }
 
     #[inline]
@@ -51,7 +67,9 @@ impl Operation for Increment {
         self.value = self.value.wrapping_add(1);
         Ok(())
     }
+}
 
+impl BlockingTask for Increment {
     fn block(&mut self, transport: &mut impl Transport, iterations: u64) -> Result<()> {
         let (word, first) = (self.word, self.value);
         self.value = first.wrapping_add(iterations);

@@ -6,20 +6,26 @@ use transport::{
     Body, Done, HandlerId, Message, Notify, Ops, Outcome, Result, Started, Token, Transport,
 };
 
+use super::conversation::Conversation;
 use super::payloads::{self, Inbox};
+use super::route::ActiveRoute;
 use super::script::{self, Flow, Script};
-use super::sender::{ActiveRoute, LANDED, Sender};
-use super::{Api, Seat, Setup, Sides};
+use super::sender::{LANDED, Sender};
+use super::{Api, Seat, Setup, Sides, sequential};
 
 pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
-    let api = setup.api(&[Api::Callbacks])?;
+    let api = setup.api_for_both_roles(&[Api::Callbacks, Api::Futures, Api::Async])?;
     let sides = setup.for_each_role(|setup, seat| {
         let (outbox, inbox) = payloads::boxes(setup, seat.leads, false)?;
         let [listens, dispatch] = seat.dispatches();
+        let route = ActiveRoute { peer: seat.peer, dispatch, listens };
+        if api != Api::Callbacks {
+            return Ok(sequential::awaited(api, Conversation { seat, route, outbox, inbox }));
+        }
         script::install(setup, seat.leads, Some(listens), |id| Volley {
             id,
             seat,
-            sender: Sender::new(id, ActiveRoute { peer: seat.peer, dispatch }, outbox),
+            sender: Sender::new(id, route, outbox),
             arrived: 0,
             turns_left: u64::MAX,
             waiting: VecDeque::new(),

@@ -2,13 +2,16 @@
 
 mod atomics;
 mod catalog;
+mod conversation;
 pub(crate) mod data;
 mod messages;
 mod one_sided;
 mod payloads;
 mod rendezvous;
+mod route;
 mod script;
 mod sender;
+mod sequential;
 mod shape;
 mod signal;
 mod tagged;
@@ -68,8 +71,24 @@ pub(crate) trait Side<T: Transport> {
         transport.wait_for(|t| self.poll(t).map(|over| over.then_some(())).transpose())?
     }
 
+    /// Itself, if its interface must own the context. It is then timed in place of `run`.
+    fn borrower(&mut self) -> Option<&mut dyn Borrower<T>> {
+        None
+    }
+
     /// Removes what it has installed in the context.
     fn retire(&mut self, _transport: &mut T) {}
+}
+
+/// A side that takes the context while it runs, and keeps its own clock to leave that out.
+pub(crate) trait Borrower<T> {
+    /// Times `iterations` for each of `seconds`. The outer error has cost the context.
+    fn time(
+        &mut self,
+        transport: T,
+        iterations: u64,
+        seconds: &mut [f64],
+    ) -> Result<(T, Result<()>)>;
 }
 
 /// The sides that one channel runs, and the interface that they call.

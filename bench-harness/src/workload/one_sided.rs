@@ -6,20 +6,17 @@ use transport::{
 };
 
 use super::script::{self, Flow, Script};
+use super::sequential::{self, BlockingTask};
 use super::{Api, Setup, Side};
 
 /// The interfaces of one-sided tests, fastest first.
-pub(super) const APIS: &[Api] = &[Api::Blocking, Api::Callbacks];
+pub(super) const APIS: &[Api] = &[Api::Blocking, Api::Callbacks, Api::Futures, Api::Async];
 
 const COMPLETED: u64 = 0;
 const READY: u64 = 1;
 
 /// What the origin of a one-sided test repeats.
-pub(super) trait Operation: Send + 'static {
-    fn arm(&mut self, pass: u64);
-
-    fn verify(&mut self) -> Result<()>;
-
+pub(super) trait Operation: BlockingTask {
     /// Starts it, to complete once it has taken effect at the target.
     fn start(&mut self, ops: &mut (impl Ops + ?Sized), notify: Notify) -> Start;
 
@@ -27,9 +24,6 @@ pub(super) trait Operation: Send + 'static {
 
     /// Takes back the buffer of a start that was refused.
     fn restore(&mut self, _buffer: Option<Buffer>) {}
-
-    /// Repeats it with blocking calls.
-    fn block(&mut self, transport: &mut impl Transport, iterations: u64) -> Result<()>;
 }
 
 /// Repeats an operation that has no blocking call of its own.
@@ -59,24 +53,7 @@ pub(super) fn origin<T: Transport>(
         Api::Callbacks => {
             script::install(setup, true, None, |id| Chained { id, peer, operation, left: 0 })
         }
-        _ => Ok(Box::new(Blocked(operation))),
-    }
-}
-
-struct Blocked<O>(O);
-
-impl<T: Transport, O: Operation> Side<T> for Blocked<O> {
-    fn arm(&mut self, _: &mut T, pass: u64) -> Result<()> {
-        self.0.arm(pass);
-        Ok(())
-    }
-
-    fn verify(&mut self, _: &mut T) -> Result<()> {
-        self.0.verify()
-    }
-
-    fn start(&mut self, transport: &mut T, iterations: u64) -> Result<()> {
-        self.0.block(transport, iterations)
+        _ => Ok(sequential::side(api, operation)),
     }
 }
 
@@ -115,9 +92,8 @@ impl<O: Operation> Chained<O> {
 }
 
 impl<O: Operation> Script for Chained<O> {
-    fn arm(&mut self, _: &mut dyn Ops, pass: u64) -> Result<()> {
-        self.operation.arm(pass);
-        Ok(())
+    fn arm(&mut self, ops: &mut dyn Ops, pass: u64) -> Result<()> {
+        self.operation.arm(ops.job(), pass)
     }
 
     fn verify(&mut self, _: &mut dyn Ops) -> Result<()> {

@@ -113,6 +113,14 @@ impl Outbox {
         }
     }
 
+    /// The bytes of a turn's message `index`, for a call that copies them.
+    #[inline]
+    pub(super) fn borrow(&mut self, index: usize) -> &[u8] {
+        let bytes = &mut self.pool.free[0];
+        Self::write(self.pool.handling, index, bytes);
+        bytes
+    }
+
     /// Shows `copy` the turn's messages from number `sent` on, and counts those that it takes.
     #[inline]
     pub(super) fn for_each(

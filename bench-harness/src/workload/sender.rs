@@ -1,83 +1,19 @@
 //! Sends one turn's messages from inside a handler, as far as buffers and credits allow.
 
-use transport::{
-    Dispatch, Done, Endpoint, Failed, HandlerId, Level, MAX_IMMEDIATE, MAX_TAGGED_IMMEDIATE,
-    Notify, Ops, Result, Source, Start, Started, Tagged, Traffic,
-};
+use transport::{Done, Failed, HandlerId, Notify, Ops, Result, Started};
 
 use super::payloads::Outbox;
+use super::route::Route;
 
 const SENT: u64 = 0;
 const READY: u64 = 1;
 /// The completion number that a [`Sender`] leaves to the receives of its handler.
 pub(super) const LANDED: u64 = 2;
 
-/// One kind of message to one peer.
-pub(super) trait Route: Copy + Send + 'static {
-    /// Whether a message of this length is sent by `copy`.
-    fn copies(self, len: usize) -> bool;
-    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()>;
-    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start;
-    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start;
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct ActiveRoute {
-    pub peer: Endpoint,
-    pub dispatch: Dispatch,
-}
-
-impl Route for ActiveRoute {
-    fn copies(self, len: usize) -> bool {
-        len <= MAX_IMMEDIATE
-    }
-
-    #[inline]
-    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()> {
-        ops.send_immediate(self.peer, self.dispatch, &[], payload)
-    }
-
-    #[inline]
-    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start {
-        ops.send(self.peer, self.dispatch, &[], payload, Level::Local, notify)
-    }
-
-    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start {
-        ops.when_ready(self.peer, Traffic::Messages(self.dispatch), notify)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct TaggedRoute {
-    pub peer: Endpoint,
-    pub tag: u64,
-    pub level: Level,
-}
-
-impl Route for TaggedRoute {
-    fn copies(self, len: usize) -> bool {
-        len <= MAX_TAGGED_IMMEDIATE && self.level == Level::Local
-    }
-
-    #[inline]
-    fn copy(self, ops: &mut dyn Ops, payload: &[u8]) -> Result<()> {
-        ops.send_tagged_immediate(self.peer, self.tag, payload)
-    }
-
-    #[inline]
-    fn send(self, ops: &mut dyn Ops, payload: Source, notify: Notify) -> Start {
-        ops.send_tagged(self.peer, self.tag, payload, self.level, notify)
-    }
-
-    fn when_ready(self, ops: &mut dyn Ops, notify: Notify) -> Start {
-        ops.when_ready(self.peer, Traffic::TAGGED, notify)
-    }
-}
-
 pub(super) struct Sender<R> {
     pub outbox: Outbox,
     handler: HandlerId,
-    route: R,
+    pub route: R,
     copies: bool,
     /// How many of this turn's messages have left.
     sent: usize,

@@ -1,31 +1,33 @@
 //! `pingpong-tagged`, `stream-tagged` and `pingpong-sync`: messages into posted receives.
 
 use transport::{
-    Blocking, Done, HandlerId, Level, Notify, Ops, Outcome, Pattern, Result, Started, Tagged,
-    TaggedBlocking, Transport,
+    Done, HandlerId, Level, Notify, Ops, Outcome, Pattern, Result, Started, Tagged, Transport,
 };
 
-use super::payloads::{self, Inbox, Outbox};
+use super::conversation::Conversation;
+use super::payloads::{self, Inbox};
+use super::route::TaggedRoute;
 use super::script::{self, Flow, Script};
-use super::sender::{LANDED, Route, Sender, TaggedRoute};
-use super::{Api, Seat, Setup, Side, Sides, Test};
+use super::sender::{LANDED, Sender};
+use super::{Api, Seat, Setup, Sides, Test, sequential};
 use crate::baseline::TAG;
 
 pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
-    let api = setup.api_for_both_roles(&[Api::Callbacks, Api::Blocking])?;
+    let api =
+        setup.api_for_both_roles(&[Api::Callbacks, Api::Blocking, Api::Futures, Api::Async])?;
     let level = if setup.case.test == Test::PingpongSync { Level::Remote } else { Level::Local };
     let sides = setup.for_each_role(|setup, seat| {
         let (outbox, inbox) = payloads::boxes(setup, seat.leads, true)?;
         // A context may hold both roles, so each direction has its own tag.
-        let route = TaggedRoute { peer: seat.peer, tag: TAG + u64::from(!seat.leads), level };
         let pattern = Pattern::new(seat.peer, TAG + u64::from(seat.leads));
+        let route =
+            TaggedRoute { peer: seat.peer, tag: TAG + u64::from(!seat.leads), level, pattern };
         if api != Api::Callbacks {
-            return Ok(Box::new(Conversation { seat, route, pattern, outbox, inbox }));
+            return Ok(sequential::side(api, Conversation { seat, route, outbox, inbox }));
         }
         script::install(setup, true, None, |id| Rally {
             id,
             seat,
-            pattern,
             sender: Sender::new(id, route, outbox),
             posted: inbox.count,
             inbox,
@@ -40,7 +42,6 @@ pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> 
 struct Rally {
     id: HandlerId,
     seat: Seat,
-    pattern: Pattern,
     sender: Sender<TaggedRoute>,
     inbox: Inbox,
     /// Of this turn's receives.
@@ -57,8 +58,8 @@ impl Rally {
             && let Some(buffer) = self.inbox.lend()
         {
             self.posted += 1;
-            let notify = Notify::Handler(self.id, LANDED);
-            if let Started::Done(done) = ops.receive_tagged(self.pattern, buffer.into(), notify)? {
+            let (pattern, notify) = (self.sender.route.pattern, Notify::Handler(self.id, LANDED));
+            if let Started::Done(done) = ops.receive_tagged(pattern, buffer.into(), notify)? {
                 self.landed(ops, done)?;
             }
         }
@@ -108,63 +109,5 @@ impl Script for Rally {
             _ => self.sender.completed(ops, number, outcome?)?,
         }
         self.post(ops)
-    }
-}
-
-/// Waits for each send and each receive before it starts the next.
-struct Conversation {
-    seat: Seat,
-    route: TaggedRoute,
-    pattern: Pattern,
-    outbox: Outbox,
-    inbox: Inbox,
-}
-
-impl Conversation {
-    #[inline]
-    fn send(&mut self, transport: &mut impl Transport) -> Result<()> {
-        let TaggedRoute { peer, tag, level } = self.route;
-        if self.route.copies(self.outbox.len()) {
-            let (batches, mut sent) = (self.outbox.count > 1, 0);
-            return transport.retry(|t| {
-                batches.then(|| t.begin_batch());
-                let send = |payload: &[u8]| t.send_tagged_immediate(peer, tag, payload);
-                let all = self.outbox.for_each(&mut sent, send);
-                batches.then(|| t.end_batch());
-                all
-            });
-        }
-        for index in 0..self.outbox.count {
-            let source = self.outbox.lend(index).unwrap_or_default();
-            self.outbox.restore(transport.send_tagged_wait(peer, tag, source, level)?.buffer);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn receive(&mut self, transport: &mut impl Transport) -> Result<()> {
-        (0..self.inbox.count).try_for_each(|_| {
-            let buffer = self.inbox.lend().unwrap_or_default();
-            let done = transport.receive_tagged_wait(self.pattern, buffer)?;
-            self.inbox.landed(done.buffer, done.value as usize)
-        })
-    }
-}
-
-impl<T: Transport> Side<T> for Conversation {
-    fn arm(&mut self, transport: &mut T, pass: u64) -> Result<()> {
-        self.inbox.arm(self.seat.theirs(pass));
-        self.outbox.arm(transport.job(), self.seat.ours(pass))
-    }
-
-    fn verify(&mut self, _: &mut T) -> Result<()> {
-        self.inbox.verify().and(self.outbox.verify())
-    }
-
-    fn start(&mut self, transport: &mut T, iterations: u64) -> Result<()> {
-        (0..iterations).try_for_each(|_| match self.seat.leads {
-            true => self.send(transport).and_then(|()| self.receive(transport)),
-            false => self.receive(transport).and_then(|()| self.send(transport)),
-        })
     }
 }

@@ -4,12 +4,13 @@ use std::hint::black_box;
 use std::mem::take;
 
 use transport::{
-    AtomicOp, AtomicVector, Blocking, Buffer, Done, Layout, Level, MAX_IMMEDIATE, Notify, Ops,
+    AtomicOp, AtomicVector, Blocking, Buffer, Done, Job, Layout, Level, MAX_IMMEDIATE, Notify, Ops,
     Remote, Result, Sink, Source, Start, Transport,
 };
 
 use super::data::{self, Guards};
 use super::one_sided::{self, Operation};
+use super::sequential::{BlockingTask, Caller, Task, call};
 use super::{Seat, Setup, Shape, Sides, Test, target};
 
 pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
@@ -77,6 +78,13 @@ impl Transfer {
     }
 
     #[inline]
+    fn touch_source(&mut self) {
+        if self.writes && self.touches() {
+            data::touch_to_send(&mut self.buffer);
+        }
+    }
+
+    #[inline]
     fn source(&mut self) -> Source {
         let whole = Source::from(take(&mut self.buffer));
         if let Some(near) = &self.near { whole.typed(0, near, self.len) } else { whole }
@@ -99,8 +107,8 @@ impl Transfer {
     }
 }
 
-impl Operation for Transfer {
-    fn arm(&mut self, pass: u64) {
+impl Task for Transfer {
+    fn arm(&mut self, _: &Job, pass: u64) -> Result<()> {
         self.expected = Some(if self.writes {
             self.seat.ours(pass).write(&mut self.buffer);
             self.buffer.to_vec()
@@ -109,6 +117,7 @@ impl Operation for Transfer {
             self.buffer.copy_from_slice(&images.0);
             images.1
         });
+        Ok(())
     }
 
     fn verify(&mut self) -> Result<()> {
@@ -117,10 +126,37 @@ impl Operation for Transfer {
     }
 
     #[inline]
+    async fn iterate<T: Transport>(&mut self, caller: &Caller<'_, T>) -> Result<()> {
+        self.touch_source();
+        let remote = self.remote;
+        let outcome = match self.test {
+            Test::AtomicWrite => {
+                call!(caller.atomic_vector(remote, self.vector(), None))?;
+                return call!(caller.flush(remote.endpoint));
+            }
+            Test::AtomicRead => {
+                let results = take(&mut self.buffer);
+                call!(caller.atomic_vector(remote, self.vector(), Some(results)))
+            }
+            _ if self.writes => match (self.source(), &self.far) {
+                (source, Some(far)) => {
+                    call!(caller.rput_typed(remote, far, 0, source, Level::Remote))
+                }
+                (source, None) => call!(caller.rput(remote, source, Level::Remote)),
+            },
+            _ => match (self.sink(), &self.far) {
+                (sink, Some(far)) => call!(caller.rget_typed(remote, far, 0, sink)),
+                (sink, None) => call!(caller.rget(remote, sink)),
+            },
+        };
+        self.finish(outcome?)
+    }
+}
+
+impl Operation for Transfer {
+    #[inline]
     fn start(&mut self, ops: &mut (impl Ops + ?Sized), notify: Notify) -> Start {
-        if self.writes && self.touches() {
-            data::touch_to_send(&mut self.buffer);
-        }
+        self.touch_source();
         let remote = self.remote;
         match self.test {
             Test::AtomicWrite => {
@@ -159,7 +195,9 @@ impl Operation for Transfer {
             self.buffer = buffer;
         }
     }
+}
 
+impl BlockingTask for Transfer {
     fn block(&mut self, transport: &mut impl Transport, iterations: u64) -> Result<()> {
         let (remote, touch) = (self.remote, self.touches());
         let bytes = &mut *self.buffer;
