@@ -1,20 +1,20 @@
-//! Decides when data should take another way, from the timing of a few reads.
+//! Decides when data should take another way, from the timing of a few copies.
 //!
-//! What is fastest between two cores depends on how they lie. Between dies or sockets, a line that
-//! one has just written reaches the other at a tenth of the speed of memory. Nothing tells a
+//! What is fastest between two cores depends on how they lie. Between dies or sockets, writing
+//! lines that the other has read runs at a fifth of the speed of memory. Nothing tells a
 //! virtual machine how its cores lie, and the scheduler moves ranks, so it has to be measured.
 
 use std::time::Duration;
 
-/// Reads between two that are judged.
+/// Copies between two that are judged.
 const SAMPLE_EVERY: u8 = 64;
-/// Slow reads in a row that mean more than a page fault, an interrupt or a first use.
+/// Slow copies in a row that mean more than a page fault, an interrupt or a first use.
 const STRIKES: u8 = 3;
 /// The first detour, in transfers. While each is followed by another, they grow up to the last.
 const SHORTEST_DETOUR: u32 = 16;
 const LONGEST_DETOUR: u32 = 4096;
 
-/// Judges the reads from one peer's memory.
+/// Judges the copies between this core and one peer's.
 #[derive(Debug, Default)]
 pub struct Gauge {
     unjudged: u8,
@@ -23,18 +23,24 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    /// Whether `len` bytes took longer than they would from memory or a cache nearby: 5 GB/s.
+    /// Whether `len` bytes took longer than they would through memory: 7 GB/s.
     pub fn crawled(len: usize, took: Duration) -> bool {
-        took > Duration::from_nanos(200 + len as u64 / 5)
+        took > Duration::from_nanos(100 + len as u64 / 7)
     }
 
-    /// Whether the next read is to be [judged](Self::judge).
+    /// Whether the next copy is to be [judged](Self::judge).
     #[inline]
     pub fn is_due(&mut self) -> bool {
         self.unjudged.checked_sub(1).inspect(|&left| self.unjudged = left).is_none()
     }
 
-    /// Notes whether a read was slow, and says how many transfers should now go another way.
+    /// What [`is_due`](Self::is_due) will say next.
+    #[inline]
+    pub fn is_next(&self) -> bool {
+        self.unjudged == 0
+    }
+
+    /// Notes whether a copy was slow, and says how many transfers should now go another way.
     pub fn judge(&mut self, slow: bool) -> u32 {
         if !slow {
             *self = Gauge { unjudged: SAMPLE_EVERY, ..Gauge::default() };
@@ -54,7 +60,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_run_of_slow_reads_starts_a_detour_and_a_fast_one_resets_it() {
+    fn only_a_run_of_slow_copies_starts_a_detour_and_a_fast_one_resets_it() {
         let mut gauge = Gauge::default();
         let mut judge =
             |micros| gauge.judge(Gauge::crawled(16 << 10, Duration::from_micros(micros)));

@@ -3,6 +3,7 @@
 //! All memory is in memfds, which peers open through `/proc`, so nothing is left behind however a
 //! process ends, and nothing needs `process_vm_readv` or the right to trace.
 
+mod bypass;
 mod driver;
 mod fabric;
 mod lines;

@@ -22,15 +22,16 @@ pub(crate) fn prefetch<const WRITE: bool>(first: *const u8, len: usize) {
     }
 }
 
-/// Reads a byte of each line of `len` bytes, so that they have come when the clock is next read.
+/// Writes a byte of each line of `len` bytes, and waits until this core owns them all.
 ///
 /// # Safety
-/// The bytes must be readable.
-pub(crate) unsafe fn fetch(first: *const u8, len: usize) {
+/// The bytes must be writable.
+pub(crate) unsafe fn claim(first: *mut u8, len: usize) {
     for at in (0..len).step_by(LINE) {
         // SAFETY: it is one of the caller's bytes.
-        unsafe { first.add(at).read_volatile() };
+        unsafe { first.add(at).write_volatile(0) };
     }
+    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
 }
 
 /// Writes whole lines to main memory, ahead of any later store.

@@ -205,7 +205,7 @@ mod tests {
     fn packets_that_bypass_the_caches_arrive_whole() {
         let (mut mailbox, name) = Mailbox::create().unwrap();
         let mut outlet = Outlet::open(name).unwrap();
-        outlet.place.ring.bypass_until.0.store(u64::MAX, Relaxed);
+        outlet.producer.bypass.left = u32::MAX;
         for len in (1..16_000).step_by(37) {
             let packet: Vec<u8> = (0..len).map(|at| (at * 7 + len) as u8).collect();
             let room = outlet.producer.reserve(len + len % 300).unwrap();

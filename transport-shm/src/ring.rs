@@ -2,19 +2,14 @@
 //!
 //! Each packet takes a slot of one cache line, whose first word says that it has come. A short
 //! packet lies in the slot, so it costs one line. A longer one lies in a ring of bytes.
-//!
-//! Where the consumer finds those slow to come from the producer's cache, it has them written to
-//! main memory instead.
 
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::Instant;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
-use transport_core::driver::Gauge;
-
-use crate::lines::{self, CAN_BYPASS, LINE, prefetch};
-use crate::shared::{AtomicU64, BYPASS_FROM, DATA_BYTES, NARROW_LAP, SLOTS};
+use crate::bypass::Bypass;
+use crate::lines::{LINE, prefetch};
+use crate::shared::{AtomicU64, DATA_BYTES, NARROW_LAP, SLOTS};
 const INLINE: usize = LINE - 8;
 /// Where a packet starts in its first line, so that a stream's data begins on the next.
 const LEAD: usize = 32;
@@ -40,16 +35,10 @@ pub(crate) struct Consumed {
     bytes: AtomicU64,
 }
 
-/// The number of the first packet that the consumer wants through the caches again.
-#[derive(Default)]
-#[repr(C, align(128))]
-pub(crate) struct BypassUntil(pub(crate) AtomicU64);
-
 /// All zeroes is an empty ring.
 #[repr(C)]
 pub(crate) struct Ring {
     pub(crate) consumed: Consumed,
-    pub(crate) bypass_until: BypassUntil,
     pub(crate) slots: [Slot; SLOTS],
     pub(crate) data: UnsafeCell<[u8; DATA_BYTES]>,
 }
@@ -80,12 +69,6 @@ impl Cursor {
     #[inline(always)]
     fn slot(&self) -> &Slot {
         &self.ring().slots[self.packets as usize % SLOTS]
-    }
-
-    /// Whether this packet, if it is long enough, goes through main memory.
-    #[inline(always)]
-    fn bypasses(&self) -> bool {
-        self.packets < self.ring().bypass_until.0.load(Relaxed)
     }
 
     /// The upper half of the slot's word once it holds this packet.
@@ -120,14 +103,8 @@ pub(crate) struct Producer {
     lap: usize,
     /// The flags of the reserved packet.
     reserved: u64,
-    /// Where a packet that bypasses the caches is put together, and the reserved one's share of it.
-    stage: Vec<Line>,
-    staged: u64,
+    pub(crate) bypass: Bypass,
 }
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([u8; LINE]);
 
 impl Producer {
     /// # Safety
@@ -140,8 +117,7 @@ impl Producer {
             bytes_limit: DATA_BYTES as u64,
             lap: NARROW_LAP,
             reserved: 0,
-            stage: Vec::new(),
-            staged: 0,
+            bypass: Bypass::default(),
         }
     }
 
@@ -184,15 +160,9 @@ impl Producer {
             }
         }
         self.reserved = if wrapped { IN_DATA | WRAPPED } else { IN_DATA };
-        self.staged = if len >= BYPASS_FROM && self.at.bypasses() { footprint(len) } else { 0 };
-        let first = if self.staged > 0 { self.stage() } else { self.at.data(start) };
+        // SAFETY: these lines are the producer's, until it commits them.
+        let first = unsafe { self.bypass.room(self.at.data(start), footprint(len) as usize) };
         NonNull::new(first.wrapping_add(LEAD))
-    }
-
-    fn stage(&mut self) -> *mut u8 {
-        let lines = self.stage.len().max(self.staged as usize / LINE);
-        self.stage.resize(lines, Line([0; LINE]));
-        self.stage.as_mut_ptr().cast()
     }
 
     /// Publishes the first `len` reserved bytes.
@@ -200,12 +170,8 @@ impl Producer {
     pub(crate) fn commit(&mut self, len: usize) {
         if self.reserved != 0 {
             let start = self.at.start(self.reserved & WRAPPED != 0);
-            let staged = std::mem::take(&mut self.staged).min(footprint(len));
-            if staged > 0 {
-                let (to, from) = (self.at.data(start), self.stage.as_ptr().cast());
-                // SAFETY: `reserve` found room for these lines in both.
-                unsafe { lines::copy_past_caches(to, from, staged as usize) };
-            }
+            // SAFETY: they are those that `reserve` asked about.
+            unsafe { self.bypass.deliver(self.at.data(start), footprint(len) as usize) };
             self.at.bytes = start + footprint(len);
         }
         self.at.slot().word.store(self.at.number() | self.reserved | len as u64, Release);
@@ -228,20 +194,20 @@ impl Producer {
         if self.reserved != 0
             && len <= PREFETCH_BYTES
             && has_room
-            && !(len >= BYPASS_FROM && self.at.bypasses())
+            && self.bypass.is_plain(footprint(len) as usize)
         {
             prefetch::<true>(self.at.data(self.at.bytes), LEAD + len);
         }
     }
 }
 
-pub(crate) struct Consumer(Cursor, Gauge);
+pub(crate) struct Consumer(Cursor);
 
 impl Consumer {
     /// # Safety
     /// The ring must outlive this value and the packets it yields, and have no other consumer.
     pub(crate) unsafe fn new(ring: NonNull<Ring>) -> Self {
-        Consumer(Cursor { ring, packets: 0, bytes: 0 }, Gauge::default())
+        Consumer(Cursor { ring, packets: 0, bytes: 0 })
     }
 
     #[inline(always)]
@@ -262,10 +228,6 @@ impl Consumer {
         let position = self.0.start(word & WRAPPED != 0);
         if word & IN_DATA != 0 && fits_in_lap(position, len, DATA_BYTES) {
             let first = self.0.data(position);
-            if CAN_BYPASS && len >= BYPASS_FROM && !self.0.bypasses() && self.1.is_due() {
-                // SAFETY: the packet lies within the ring.
-                unsafe { self.judge(first, LEAD + len) };
-            }
             // All lines are asked for at once, rather than the rest after the head has been read.
             prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
             (start, self.0.bytes) = (first.wrapping_add(LEAD), position + footprint(len));
@@ -274,21 +236,6 @@ impl Consumer {
         }
         self.0.packets += 1;
         Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
-    }
-
-    /// Times how a packet's lines come.
-    ///
-    /// # Safety
-    /// The bytes must be readable.
-    #[cold]
-    unsafe fn judge(&mut self, first: *const u8, len: usize) {
-        let began = Instant::now();
-        // SAFETY: the caller vouches for them.
-        unsafe { lines::fetch(first, len) };
-        let detour = self.1.judge(Gauge::crawled(len, began.elapsed()));
-        if detour > 0 {
-            self.0.ring().bypass_until.0.store(self.0.packets + 1 + u64::from(detour), Relaxed);
-        }
     }
 
     /// Gives the room of all packets taken so far back to the producer.

@@ -1,5 +1,7 @@
 //! Checks the ring and the sleep protocol under every interleaving and reordering that loom finds.
 
+#[path = "../src/bypass.rs"]
+mod bypass;
 #[path = "../src/lines.rs"]
 mod lines;
 #[allow(dead_code, reason = "the model does not prefetch")]
@@ -42,7 +44,7 @@ impl Watched {
         let slot = |_| Slot { word: Default::default(), inline: [0; _].into() };
         let ring = Ring {
             consumed: Default::default(),
-            bypass_until: Default::default(),
+
             slots: std::array::from_fn(slot),
             data: [0; _].into(),
         };

@@ -19,8 +19,9 @@ const FROM_OWN_CACHE: Duration = Duration::from_nanos(220);
 
 #[derive(Default)]
 pub(super) struct Detours {
-    /// Judges our reads from the peer's heap.
-    pub(super) gauge: Gauge,
+    /// Judge our reads from the peer's heap, and our share of the writes to it.
+    pub(super) reads: Gauge,
+    writes: Gauge,
     /// How many of our payloads, up to which length, the peer still wants as packets.
     left: u64,
     longest: usize,
@@ -33,6 +34,18 @@ impl Detours {
         let taken = self.left > 0 && len <= self.longest;
         self.left -= u64::from(taken);
         taken
+    }
+
+    /// Runs a copy of `len` bytes to the peer's heap, and now and then judges it.
+    #[inline]
+    pub(super) fn watch_write(&mut self, len: usize, write: impl FnOnce()) {
+        let began = self.writes.is_due().then(Instant::now);
+        write();
+        let Some(began) = began else { return };
+        let count = self.writes.judge(Gauge::crawled(len, began.elapsed()));
+        if count > 0 {
+            (self.left, self.longest) = (count.into(), usize::MAX);
+        }
     }
 }
 
@@ -72,7 +85,7 @@ impl Engine {
         // SAFETY: as above.
         let written = unsafe { self.write(sink, 0, from, len) };
         let crawled = Gauge::crawled(len, began.elapsed());
-        let count = self.links[link].detours.gauge.judge(fresh || crawled);
+        let count = self.links[link].detours.reads.judge(fresh || crawled);
         if count > 0 {
             let longest = if crawled { usize::MAX } else { max_pushed };
             self.control(link, Kind::Detour.head(), [count.into(), longest as u64]);

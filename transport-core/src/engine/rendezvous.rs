@@ -283,7 +283,7 @@ impl Engine {
         let is_gauged = sink.layout.is_none() && self.can_help(link);
         // SAFETY: the sink is checked, and the link keeps the peer's heap mapped that far.
         let written = unsafe {
-            if is_gauged && self.links[link].detours.gauge.is_due() {
+            if is_gauged && self.links[link].detours.reads.is_due() {
                 self.write_and_judge(link, sink, from, ours)
             } else {
                 self.write(sink, 0, from, ours)
@@ -312,7 +312,8 @@ impl Engine {
         let to = self.in_peer_heap(link, offset, len).filter(|_| self.links[link].ready);
         if let (Some(to), Some(op)) = (to, self.operations.get(id)) {
             // SAFETY: the payload is checked, and the link keeps the peer's heap mapped that far.
-            unsafe { op.local.read(&mut self.copier, position as usize, to, len) };
+            let write = || unsafe { op.local.read(&mut self.copier, position as usize, to, len) };
+            self.links[link].detours.watch_write(len, write);
         }
         self.acknowledge(
             link,
