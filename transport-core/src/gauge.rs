@@ -6,18 +6,19 @@
 
 use std::time::Duration;
 
-/// Copies between two that are judged.
-const SAMPLE_EVERY: u8 = 64;
+/// Bytes between two copies that are judged, and what each copy counts for beyond its length.
+const SAMPLE_EVERY: usize = 2 << 20;
+const PER_COPY: usize = 16 << 10;
 /// Slow copies in a row that mean more than a page fault, an interrupt or a first use.
 const STRIKES: u8 = 3;
 /// The first detour, in transfers. While each is followed by another, they grow up to the last.
-const SHORTEST_DETOUR: u32 = 16;
+const SHORTEST_DETOUR: u32 = 64;
 const LONGEST_DETOUR: u32 = 4096;
 
 /// Judges the copies between this core and one peer's.
 #[derive(Debug, Default)]
 pub struct Gauge {
-    unjudged: u8,
+    unjudged: usize,
     strikes: u8,
     last_detour: u32,
 }
@@ -28,10 +29,12 @@ impl Gauge {
         took > Duration::from_nanos(100 + len as u64 / 7)
     }
 
-    /// Whether the next copy is to be [judged](Self::judge).
+    /// Whether the next copy, of `len` bytes, is to be [judged](Self::judge).
     #[inline]
-    pub fn is_due(&mut self) -> bool {
-        self.unjudged.checked_sub(1).inspect(|&left| self.unjudged = left).is_none()
+    pub fn is_due(&mut self, len: usize) -> bool {
+        let due = self.is_next();
+        self.unjudged = self.unjudged.saturating_sub(len.saturating_add(PER_COPY));
+        due
     }
 
     /// What [`is_due`](Self::is_due) will say next.
@@ -50,7 +53,7 @@ impl Gauge {
         if self.strikes > 0 {
             return 0;
         }
-        self.last_detour = (self.last_detour * 4).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
+        self.last_detour = (self.last_detour * 8).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
         self.last_detour
     }
 }
@@ -65,8 +68,8 @@ mod tests {
         let mut judge =
             |micros| gauge.judge(Gauge::crawled(16 << 10, Duration::from_micros(micros)));
         assert_eq!([8, 8, 1, 8, 8, 1].map(&mut judge), [0; 6]);
-        assert_eq!([8; 6].map(&mut judge), [0, 0, 16, 0, 0, 64]);
+        assert_eq!([8; 6].map(&mut judge), [0, 0, 64, 0, 0, 512]);
         assert_eq!([8; 30].map(&mut judge)[29], LONGEST_DETOUR);
-        assert_eq!([1, 8, 8, 8].map(&mut judge), [0, 0, 0, 16]);
+        assert_eq!([1, 8, 8, 8].map(&mut judge), [0, 0, 0, 64]);
     }
 }

@@ -35,7 +35,7 @@ impl Bypass {
     #[inline(always)]
     pub(crate) unsafe fn room(&mut self, place: *mut u8, len: usize) -> *mut u8 {
         self.staged = 0;
-        if !CAN_BYPASS || len < BYPASS_FROM || (self.left == 0 && !self.gauge.is_due()) {
+        if !CAN_BYPASS || len < BYPASS_FROM || (self.left == 0 && !self.gauge.is_due(len)) {
             return place;
         }
         // SAFETY: the caller vouches for it.

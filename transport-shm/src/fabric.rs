@@ -11,7 +11,7 @@ use crate::memory::Heap;
 pub(crate) const LIMITS: Limits = Limits {
     stream_packet: (16 << 10) + 64,
     max_pushed: 256 << 10,
-    min_piece: 2 << 10,
+    min_piece: (4 << 10) + 64,
     coalesce: false,
     durable: true,
     mapped: true,

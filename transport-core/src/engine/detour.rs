@@ -39,7 +39,7 @@ impl Detours {
     /// Runs a copy of `len` bytes to the peer's heap, and now and then judges it.
     #[inline]
     pub(super) fn watch_write(&mut self, len: usize, write: impl FnOnce()) {
-        let began = self.writes.is_due().then(Instant::now);
+        let began = self.writes.is_due(len).then(Instant::now);
         write();
         let Some(began) = began else { return };
         let count = self.writes.judge(Gauge::crawled(len, began.elapsed()));

@@ -283,7 +283,7 @@ impl Engine {
         let is_gauged = sink.layout.is_none() && self.can_help(link);
         // SAFETY: the sink is checked, and the link keeps the peer's heap mapped that far.
         let written = unsafe {
-            if is_gauged && self.links[link].detours.reads.is_due() {
+            if is_gauged && self.links[link].detours.reads.is_due(ours) {
                 self.write_and_judge(link, sink, from, ours)
             } else {
                 self.write(sink, 0, from, ours)
