@@ -80,7 +80,8 @@ fn run(seed: u64, trouble: Trouble) -> Vec<Stats> {
 }
 
 fn for_seeds(count: u64, trouble: Trouble) {
-    let count = if std::env::var_os("TRANSPORT_LONG_TESTS").is_some() { 20 * count } else { count };
+    let long = std::env::var("TRANSPORT_LONG_TESTS").is_ok_and(|value| value == "1");
+    let count = if long { 20 * count } else { count };
     let chosen = std::env::var("TRANSPORT_SEED").ok().map(|seed| seed.parse().unwrap());
     for seed in chosen.map_or(0..count, |seed| seed..seed + 1) {
         let passed = std::panic::catch_unwind(|| run(seed, trouble)).is_ok();
