@@ -36,12 +36,13 @@ fn index(endpoint: Endpoint, id: u64) -> usize {
 
 impl MappedCache {
     #[inline(always)]
-    fn get(&self, at: &Remote, what: Use) -> Option<&RegionMemory> {
-        let entry = self.0[index(at.endpoint, at.region.id)].as_ref()?;
-        let same = entry.endpoint == at.endpoint
-            && entry.id == at.region.id
-            && entry.owner == at.region.owner;
-        (same && entry.capabilities.contains(what.capabilities())).then_some(&entry.memory)
+    fn allows(&self, at: &Remote, what: Use) -> bool {
+        self.0[index(at.endpoint, at.region.id)].as_ref().is_some_and(|entry| {
+            entry.endpoint == at.endpoint
+                && entry.id == at.region.id
+                && entry.owner == at.region.owner
+                && entry.capabilities.contains(what.capabilities())
+        })
     }
 
     pub(super) fn evict(&mut self, endpoint: Endpoint, id: u64) {
@@ -59,13 +60,16 @@ impl Engine {
     /// The region's memory, if an access may go straight to it.
     #[inline(always)]
     pub(super) fn mapped_memory(&mut self, at: &Remote, what: Use) -> Option<&RegionMemory> {
-        if self.inbox.needs_attention() || self.mapped.get(at, what).is_none() {
+        if self.inbox.needs_attention() || !self.mapped.allows(at, what) {
             if !at.region.rights.is_mapped() {
                 return None;
             }
             self.cache_route(at.endpoint, at.region.id);
+            if !self.mapped.allows(at, what) {
+                return None;
+            }
         }
-        self.mapped.get(at, what)
+        self.mapped.0[index(at.endpoint, at.region.id)].as_ref().map(|entry| &entry.memory)
     }
 
     /// The address of a plain access that passes every check.
