@@ -3,6 +3,7 @@
 mod machine;
 mod osu;
 mod read;
+mod remarks;
 mod series;
 
 use serde::{Deserialize, Serialize};
@@ -11,8 +12,6 @@ use transport::driver::FabricInfo;
 pub(crate) use machine::Machine;
 pub(crate) use read::read;
 pub(crate) use series::{Group, Series, common, group, sourced};
-
-use crate::cli::sizes::show_size;
 
 pub(crate) const FORMAT: u32 = 1;
 
@@ -171,48 +170,6 @@ pub(crate) struct Skipped {
 pub(crate) struct Failure {
     pub backend: String,
     pub message: String,
-}
-
-impl Results {
-    /// A sentence for each thing that a reader of the figures must know: what is missing, and why.
-    pub(crate) fn remarks(&self) -> Vec<String> {
-        let skipped =
-            self.skipped.iter().map(|it| ("Skipped", &it.backend, &it.test, it.bytes, &it.reason));
-        let bare = self.results.iter().filter_map(|it| {
-            Some((
-                "No baseline for",
-                &it.wiring.backend,
-                &it.test,
-                it.bytes,
-                it.no_baseline.as_ref()?,
-            ))
-        });
-        let mut merged = Vec::<(_, Vec<&String>, Vec<usize>)>::new();
-        for (what, backend, test, bytes, reason) in skipped.chain(bare) {
-            let key = (what, backend, reason);
-            let at = merged.iter().position(|(other, ..)| *other == key).unwrap_or_else(|| {
-                merged.push((key, Vec::new(), Vec::new()));
-                merged.len() - 1
-            });
-            push_new(&mut merged[at].1, test);
-            push_new(&mut merged[at].2, bytes);
-        }
-        let missing = merged.into_iter().map(|((what, backend, reason), tests, sizes)| {
-            let tests: Vec<_> = tests.into_iter().map(String::as_str).collect();
-            let sizes: Vec<_> = sizes.into_iter().map(show_size).collect();
-            format!(
-                "{what} {} ({} bytes) on {backend}: {reason}.",
-                tests.join(", "),
-                sizes.join(", ")
-            )
-        });
-        let failed =
-            self.failures.iter().map(|it| format!("{} failed: {}.", it.backend, it.message));
-        let interrupted = self
-            .interrupted
-            .then(|| "The run was interrupted: these are the results so far.".into());
-        missing.chain(failed).chain(interrupted).collect()
-    }
 }
 
 /// Appends `item` unless it is there already.

@@ -6,7 +6,11 @@ const NEITHER: &str = "it is neither the harness's JSON nor the output of osu_la
 
 pub(super) fn parse(text: &str) -> Result<Results, String> {
     let lines: Vec<_> = (1..)
-        .zip(text.replace("\r\n", "\n").split(['\n', '\r']).map(|line| line.trim().to_owned()))
+        .zip(
+            text.replace("\r\n", "\n")
+                .split(['\n', '\r'])
+                .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")),
+        )
         .collect();
     // A job's log may have the launcher's own lines first.
     let title =

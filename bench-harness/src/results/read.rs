@@ -26,20 +26,24 @@ fn parse(path: &Path) -> Result<Results, String> {
         return Err(format!("it has over {} MiB, so it is no results file", MOST_BYTES >> 20));
     }
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let start = text.trim_start();
-    let results = match start.chars().next() {
-        None => return Err("the file is empty".into()),
-        Some('{') => json(&text)?,
-        _ if start.starts_with("backend,") => {
+    // A job's log has colours, and the lines of launchers and libraries around the results.
+    let text = anstream::adapter::strip_str(&text).to_string();
+    let results = match json_start(&text) {
+        _ if text.trim().is_empty() => return Err("the file is empty".into()),
+        _ if text.lines().any(|line| line.starts_with("backend,")) => {
             return Err("CSV is for export only: run the harness with --format json".into());
         }
-        _ => osu::parse(&text)?,
+        Some(start) => json(&text, start)?,
+        None => osu::parse(&text)?,
     };
     for entry in &results.results {
         let times =
             [Some(entry.usec), entry.q1_usec, entry.q3_usec, entry.p99_usec, entry.baseline_usec];
+        let (test, bytes) = (&entry.test, entry.bytes);
+        if entry.spread.into_iter().chain(entry.mb_per_s).any(|figure| figure < 0.0) {
+            return Err(format!("{test} of {bytes} bytes has a spread or a bandwidth below zero"));
+        }
         if let Some(time) = times.into_iter().flatten().find(|time| !TIMES.contains(time)) {
-            let (test, bytes) = (&entry.test, entry.bytes);
             return Err(format!(
                 "{test} of {bytes} bytes took {time} microseconds, which is no time"
             ));
@@ -48,7 +52,13 @@ fn parse(path: &Path) -> Result<Results, String> {
     Ok(results)
 }
 
-fn json(text: &str) -> Result<Results, String> {
+/// The offset of the first line that opens an object.
+fn json_start(text: &str) -> Option<usize> {
+    let before = text.split_inclusive('\n').take_while(|line| !line.trim_start().starts_with('{'));
+    Some(before.map(str::len).sum()).filter(|&start| start < text.len())
+}
+
+fn json(text: &str, start: usize) -> Result<Results, String> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
@@ -58,8 +68,15 @@ fn json(text: &str) -> Result<Results, String> {
         serde_json::error::Category::Data => format!("this JSON is not the harness's: {cause}"),
         _ => format!("the JSON is damaged: {cause}"),
     };
-    match serde_json::from_str::<Versioned>(text).map_err(explain)?.format {
-        FORMAT => serde_json::from_str(text).map_err(explain),
-        other => Err(format!("it has format {other}, and this harness reads format {FORMAT}")),
+    // Empty lines in place of those before it keep the line numbers in errors true.
+    let text = "\n".repeat(text[..start].lines().count()) + &text[start..];
+    let mut objects = serde_json::Deserializer::from_str(&text).into_iter::<Versioned>();
+    let format = objects.next().transpose().map_err(explain)?.map_or(0, |it| it.format);
+    match (format, text.split_at(objects.byte_offset())) {
+        (_, (_, rest)) if json_start(rest).is_some() => {
+            Err("it holds several runs: put each in a file of its own".into())
+        }
+        (FORMAT, (object, _)) => serde_json::from_str(object).map_err(explain),
+        (other, _) => Err(format!("it has format {other}, and this harness reads format {FORMAT}")),
     }
 }
