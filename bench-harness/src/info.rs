@@ -9,6 +9,7 @@ use crate::cli::sizes::show_size;
 use crate::output::grid::Heading::{Number, Text};
 use crate::output::grid::{Cell, Grid};
 use crate::output::{self, BAD, BOLD, printable};
+use crate::pami;
 use crate::results::{Machine, Wiring};
 
 const LEGEND: &str = "\
@@ -33,8 +34,13 @@ pub(crate) fn show(args: &InfoArgs) -> Result<ExitCode> {
     let facts = Machine::here().facts().into_iter();
     let mut text: String =
         facts.map(|(name, value)| format!("{name}: {}\n", printable(&value))).collect();
-    for found in transport::discover(&only.iter().fold(wishes.clone(), Options::backend)) {
+    let (layer, provider) = only.map_or(("", ""), |it| it.split_once(':').unwrap_or((it, "")));
+    let only_pami = layer.trim().eq_ignore_ascii_case(pami::NAME);
+    let wanted =
+        if only_pami { Some(format!("{}:{provider}", pami::BENEATH)) } else { only.cloned() };
+    for found in transport::discover(&wanted.iter().fold(wishes.clone(), Options::backend)) {
         let name = found.backend;
+        let has_pami = name == pami::BENEATH && found.fabrics.is_ok();
         text += &match found.fabrics {
             Ok(fabrics) => {
                 let rows = fabrics.iter().map(|fabric| row(fabric, &wishes)).collect();
@@ -54,6 +60,9 @@ pub(crate) fn show(args: &InfoArgs) -> Result<ExitCode> {
             Err(error) if only.is_some() => return Err(error),
             Err(error) => format!("\n{BOLD}{name}{BOLD:#}: {BAD}missing{BAD:#}: {error}\n"),
         };
+        if has_pami && (only_pami || only.is_none()) {
+            text += &format!("\n{BOLD}{}{BOLD:#}: {}", pami::NAME, pami::summary());
+        }
     }
     text +=
         &format!("\nAn immediate message holds {MAX_IMMEDIATE} bytes on every back end.\n{LEGEND}");

@@ -16,6 +16,7 @@ mod cli;
 mod compare;
 mod info;
 mod output;
+mod pami;
 mod plan;
 mod rank;
 mod report;

@@ -2,8 +2,10 @@
 
 use std::process::ExitCode;
 
-use transport_tests::{Suite, backends, cases};
+use transport_tests::{Backend, Suite, backends, cases};
 
 fn main() -> ExitCode {
-    Suite::default().with(Ok, &backends(), cases()).run()
+    let under_pami = [Backend::new("ofi:tcp").variant("pami")];
+    let suite = Suite::default().with(Ok, &backends(), cases());
+    suite.with(pami::Context::over, &under_pami, cases()).run()
 }

@@ -25,13 +25,6 @@ impl Scope<'_> {
         self.state.paths.beneath |= kind;
         self.ops
     }
-
-    #[inline(always)]
-    fn mapped(&mut self, access: impl FnOnce(&mut dyn Ops) -> bool) -> bool {
-        let done = access(self.ops);
-        self.state.paths.beneath |= if done { Beneath::MAPPED_ACCESS } else { Beneath::empty() };
-        done
-    }
 }
 
 /// Methods that start no traffic of the user's, and go straight to the context beneath.
@@ -40,6 +33,20 @@ macro_rules! bookkeeping {
         #[inline(always)]
         fn $name(&mut self, $($argument: $type),*) $(-> $result)? {
             field!(self, $beneath).$name($($argument),*)
+        }
+    )*};
+}
+
+/// Methods that do their work only on mapped memory, and otherwise give the default value.
+macro_rules! shortcuts {
+    ($beneath:tt; $(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[inline(always)]
+        fn $name(&mut self, $($argument: $type),*) -> $result {
+            let result = field!(self, $beneath).$name($($argument),*);
+            if result != <$result>::default() {
+                self.scope(|pami| pami.state.paths.beneath |= Beneath::MAPPED_ACCESS);
+            }
+            result
         }
     )*};
 }
@@ -110,6 +117,15 @@ macro_rules! implement_ops {
                 fn map(peer: Endpoint, region: RegionHandle) -> Option<PeerRegion>;
             }
 
+            shortcuts! {
+                $beneath;
+                fn try_put(to: Remote, data: &[u8]) -> bool;
+                fn try_get(from: Remote, data: &mut [u8]) -> bool;
+                fn try_put_typed(to: Remote, layout: &Layout, source: &Source) -> bool;
+                fn try_get_typed(from: Remote, layout: &Layout, sink: &mut Sink) -> bool;
+                fn try_atomic(at: Remote, atomic: Atomic) -> Option<u64>;
+            }
+
             operations! {
                 pami;
                 fn send_immediate(to: Endpoint, dispatch: Dispatch, header: &[u8], payload: &[u8]) -> Result<()> {
@@ -145,12 +161,6 @@ macro_rules! implement_ops {
                         0 => pami.start_get(from, Some(layout), sink, notify),
                         _ => pami.beneath(Beneath::PARTIAL_LAYOUTS).rget_typed(from, layout, start, sink, notify),
                     }
-                }
-                fn try_put(to: Remote, data: &[u8]) -> bool {
-                    pami.mapped(|ops| ops.try_put(to, data))
-                }
-                fn try_get(from: Remote, data: &mut [u8]) -> bool {
-                    pami.mapped(|ops| ops.try_get(from, data))
                 }
                 fn put_signal(to: Remote, source: Source, signal: Signal, level: Level, notify: Notify) -> Start {
                     pami.beneath(Beneath::SIGNALS).put_signal(to, source, signal, level, notify)

@@ -58,15 +58,22 @@ pub struct Paths {
 impl Paths {
     /// Every kind.
     pub const ALL: Paths = Paths { pami: Calls::all(), beneath: Beneath::all() };
+
+    /// The names of the kinds that went through PAMI, and of those that went beneath.
+    pub fn names(&self) -> [Vec<String>; 2] {
+        fn names(flags: &impl bitflags::Flags) -> Vec<String> {
+            flags.iter_names().map(|(name, _)| name.to_lowercase()).collect()
+        }
+        [names(&self.pami), names(&self.beneath)]
+    }
 }
 
 /// As in `PAMI: send, rput; beneath: flush`.
 impl fmt::Display for Paths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fn list(flags: &impl bitflags::Flags) -> String {
-            let names: Vec<_> = flags.iter_names().map(|(name, _)| name.to_lowercase()).collect();
-            if names.is_empty() { "nothing".into() } else { names.join(", ") }
-        }
-        write!(f, "PAMI: {}; beneath: {}", list(&self.pami), list(&self.beneath))
+        let list =
+            |names: Vec<_>| if names.is_empty() { "nothing".into() } else { names.join(", ") };
+        let [pami, beneath] = self.names().map(list);
+        write!(f, "PAMI: {pami}; beneath: {beneath}")
     }
 }

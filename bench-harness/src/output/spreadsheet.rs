@@ -6,7 +6,7 @@ use transport::{Result, error};
 use super::printable;
 use crate::results::Results;
 
-const COLUMNS: [&str; 32] = [
+const COLUMNS: [&str; 33] = [
     "backend",
     "provider",
     "test",
@@ -24,6 +24,7 @@ const COLUMNS: [&str; 32] = [
     "verified",
     "protocol",
     "emulated",
+    "paths",
     "wire",
     "device",
     "library",

@@ -99,7 +99,11 @@ pub(crate) fn render(files: &[(&str, &Results)]) -> String {
     for group in results::group(entries) {
         let (test, conditions) = (printable(group.test), printable(&group.conditions));
         let table = grid(&group, &group.series, group.series.len() == 1).render();
-        parts.push(format!("{BOLD}{test}{BOLD:#} ({conditions})\n{table}"));
+        let mut paths = Vec::new();
+        for entry in group.entries().filter(|entry| !entry.paths.is_empty()) {
+            push_new(&mut paths, format!("through {}\n", printable(&entry.paths)));
+        }
+        parts.push(format!("{BOLD}{test}{BOLD:#} ({conditions})\n{table}{}", paths.concat()));
         let emulated = group.entries().any(|entry| entry.emulated).then(|| EMULATED.into());
         group.unequal_wires().into_iter().chain(emulated).for_each(|it| push_new(&mut remarks, it));
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use transport::{Options, Result, error};
 
+use crate::pami;
+
 /// A back end, and perhaps one of its providers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Column {
@@ -21,6 +23,12 @@ impl Column {
         Column { backend: backend.trim().into(), provider, implied: false }
     }
 
+    /// The same with the library's own back end, which PAMI is a layer over.
+    pub(crate) fn beneath(&self) -> Self {
+        let backend = if self.backend == pami::NAME { pami::BENEATH } else { &self.backend };
+        Column { backend: backend.into(), ..self.clone() }
+    }
+
     /// Whether only its own library's launcher can start it.
     pub(crate) fn needs_own_launcher(&self) -> bool {
         self.backend == "mpi"
@@ -29,7 +37,8 @@ impl Column {
     pub(crate) fn require_scalable(&self) -> Result<()> {
         let refusal =
             || error!(Unsupported, "only ofi has scalable endpoints: leave out --scalable");
-        self.to_string()
+        self.beneath()
+            .to_string()
             .split(':')
             .any(|name| name == "ofi" && self.backend != "auto")
             .then_some(())
@@ -47,7 +56,7 @@ impl Column {
 
     /// The providers that discovery lists for it.
     fn providers(&self) -> Result<Vec<String>> {
-        let found = transport::discover(&Options::new().backend(&self.backend)).remove(0);
+        let found = transport::discover(&Options::new().backend(self.beneath().backend)).remove(0);
         Ok(found.fabrics?.into_iter().map(|fabric| fabric.provider).collect())
     }
 }
@@ -88,7 +97,8 @@ fn parse(items: &[String], names: &[String]) -> Result<Vec<Column>> {
 
 /// The columns that `--backend` and `--provider` ask for.
 pub(crate) fn choose_columns(backends: &[String], providers: &[String]) -> Result<Vec<Column>> {
-    let known: Vec<_> = transport::backends().iter().map(|b| b.name.to_lowercase()).collect();
+    let mut known: Vec<_> = transport::backends().iter().map(|b| b.name.to_lowercase()).collect();
+    known.push(pami::NAME.into());
     let names = [&known[..], &["all".into()]].concat();
     let (mut columns, mut providers) = (parse(&items(backends), &names)?, items(providers));
     if providers.iter().any(|item| item.contains(':')) {

@@ -60,7 +60,7 @@ impl Plan {
     where
         G: FnMut(&[u8]) -> Result<Vec<Vec<u8>>>,
     {
-        let options = options.backend(column.to_string());
+        let options = options.backend(column.beneath().to_string());
         self.interface.iter().fold(options, Options::interface)
     }
 

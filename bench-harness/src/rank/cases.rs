@@ -6,6 +6,7 @@ use super::contenders::{Contender, Library};
 use super::stopwatch::Stopwatch;
 use super::{Event, Lane, Measurement, Turn};
 use crate::baseline::{self, Baseline, Pairing};
+use crate::pami;
 use crate::plan::Plan;
 use crate::workload::data::GUARD_BYTES;
 use crate::workload::{Api, Case, Role};
@@ -179,6 +180,9 @@ impl<'a, T: Transport> Session<'a, T> {
 
         let usec = |seconds: &f64| seconds * 1e6 / case.test.operations(settings) as f64;
         let protocols = self.protocols(before)?;
+        let paths = self
+            .lane
+            .combine(library.paths, |all| all.into_iter().flatten().fold((0, 0), pami::merge))?;
         let names: Vec<_> = protocols.iter().map(|p| format!("{p:?}").to_lowercase()).collect();
         let leaders =
             self.lane.combine(role.leads, |all| all.iter().filter(|&&leads| leads).count())?;
@@ -192,6 +196,7 @@ impl<'a, T: Transport> Session<'a, T> {
             api: api.to_string(),
             protocol: names.join("+"),
             emulated: protocols.contains(&Protocol::Emulated),
+            paths: pami::describe(paths),
         })
     }
 

@@ -6,6 +6,7 @@ use transport::{Result, Transport};
 
 use super::Lane;
 use crate::baseline::Baseline;
+use crate::pami;
 use crate::workload::{Api, Case, Settings, Setup, Side};
 
 /// One lane's part in a test. The steps are those of a [`Side`].
@@ -43,11 +44,13 @@ pub(super) struct Library<T> {
     /// Each with its channel. The active ones come first.
     sides: Vec<(usize, Box<dyn Side<T>>)>,
     active: usize,
+    /// What the first run has passed through PAMI. Others are timed, and not looked at.
+    pub(super) paths: Option<pami::Bits>,
 }
 
 impl<T: Transport> Library<T> {
     pub(super) fn new() -> Self {
-        Library { sides: Vec::new(), active: 0 }
+        Library { sides: Vec::new(), active: 0, paths: None }
     }
 
     /// Builds the sides, and says which interface they call.
@@ -69,6 +72,12 @@ impl<T: Transport> Library<T> {
     }
 
     fn run(&mut self, lane: &mut Lane<T>, iterations: u64) -> Result<()> {
+        if self.paths.is_none() {
+            self.paths = Some(pami::take_paths(&mut lane.contexts));
+            self.run(lane, iterations)?;
+            self.paths = Some(pami::take_paths(&mut lane.contexts));
+            return Ok(());
+        }
         let active = &mut self.sides[..self.active];
         if let ([(_, side)], [context]) = (&mut *active, &mut lane.contexts[..]) {
             return side.run(context, iterations);

@@ -15,6 +15,7 @@ use transport::{Capabilities, Error, ErrorKind, Options, Result, Transport, erro
 use cases::Session;
 pub(crate) use lane::{Alarm, Lane};
 
+use crate::pami;
 use crate::plan::{Column, Plan};
 use crate::results::{Wiring, push_new};
 
@@ -81,6 +82,7 @@ pub(crate) struct Measurement {
     pub api: String,
     pub protocol: String,
     pub emulated: bool,
+    pub paths: String,
 }
 
 pub(crate) type Events<'a> = &'a (dyn Fn(Event) + Sync);
@@ -108,7 +110,11 @@ impl Turn<'_> {
             self.reported(self.column.require_scalable())?;
             options = options.scalable(self.plan.settings.channels);
         }
-        self.run_on(self.reported(options.init())?)
+        let first = self.reported(options.init())?;
+        match self.column.backend == pami::NAME {
+            true => self.run_on(self.reported(::pami::Context::over(first))?),
+            false => self.run_on(first),
+        }
     }
 
     fn reported<V>(&self, outcome: Result<V>) -> Result<V> {
@@ -178,7 +184,10 @@ fn introduce<T: Transport>(lane: &mut Lane<T>, plan: &Plan) -> Result<Event> {
     let (context, digest) = (&lane.contexts[0], digest.finish());
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let place = format!("{} on {host} CPU {}", context.endpoint(), allowed_cpus());
-    let wiring = Wiring::of(context.job().info(), context.size());
+    let mut wiring = Wiring::of(context.job().info(), context.size());
+    if pami::is_pami(context) {
+        wiring.backend = pami::NAME.into();
+    }
     let opened = lane.combine((digest, host, place, lane.is_crowded()), |all| {
         let (mut hosts, mut pinning) = (Vec::new(), Vec::new());
         all.iter().for_each(|lane| push_new(&mut hosts, lane.1.clone()));

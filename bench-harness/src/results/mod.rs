@@ -52,6 +52,9 @@ pub(crate) struct Entry {
     pub protocol: String,
     #[serde(default)]
     pub emulated: bool,
+    /// On `pami`, which operations went through PAMI's and which went beneath.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub paths: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub baseline_usec: Option<f64>,
     /// Why there is no baseline, if one was asked for.

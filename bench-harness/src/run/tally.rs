@@ -39,6 +39,7 @@ pub(super) fn entry(
         iterations: rounds.iter().map(|round| round.iterations).sum(),
         protocol: last.protocol.clone(),
         emulated: last.emulated,
+        paths: last.paths.clone(),
         baseline_usec: (!bare.is_empty()).then(|| tidy(quantile(&bare, 0.5))),
         no_baseline: last.no_baseline.clone(),
         variant: Variant {
