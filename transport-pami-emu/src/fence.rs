@@ -8,11 +8,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashSet;
-use transport::{Dispatch, Done, Endpoint, Error, Held, Level, Message, Notify, Source, Start};
+use transport::{
+    Dispatch, Done, Endpoint, Error, Held, Level, Message, Notify, Result, Source, Start,
+};
 
 use crate::ledger::Account;
 use crate::send::Queued;
-use crate::{Event, Scope};
+use crate::{Event, Scope, endpoint};
 
 #[derive(Default)]
 pub(crate) struct Fences {
@@ -55,8 +57,10 @@ impl Join {
 impl Scope<'_> {
     /// Runs `done` once this context's earlier sends, puts, gets and rmws to `dest` are complete at
     /// both ends. If there were sends, `dest` must advance.
-    pub fn fence_endpoint(&mut self, dest: Endpoint, done: Event) {
+    pub fn fence_endpoint(&mut self, dest: Endpoint, done: Event) -> Result<()> {
+        endpoint::checked(dest.rank(), dest.context().into(), self.ops.size())?;
         self.fence(&[dest], done, |this, notify| this.ops.flush(dest, notify));
+        Ok(())
     }
 
     /// Like [`fence_endpoint`](Self::fence_endpoint), for every peer.

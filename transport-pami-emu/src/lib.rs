@@ -10,7 +10,7 @@
 //! use std::sync::mpsc;
 //!
 //! use pami::{Client, Envelope, Hints};
-//! use transport::{Options, Transport};
+//! use transport::{Blocking, Options};
 //!
 //! let client = Client::create_with("example", Options::new().backend("shm"))?;
 //! let mut context = client.create_contexts(1)?.remove(0);
@@ -23,13 +23,13 @@
 //!     })?;
 //!     pami.send_immediate(Envelope { dest, dispatch: 7, header: &[] }, b"hello")
 //! })?;
-//! while !context.advance() {}
-//! # let inbox = transport::Blocking::wait_for(&mut context, |_| inbox.try_recv().ok())?;
-//! # assert_eq!(inbox.as_deref(), Some(&b"hello"[..]));
+//! let data = context.wait_for(|_| inbox.try_recv().ok())?;
+//! assert_eq!(data.as_deref(), Some(&b"hello"[..]));
 //! # Ok::<(), transport::Error>(())
 //! ```
 
 mod as_ops;
+mod c;
 mod client;
 mod collective;
 mod configuration;

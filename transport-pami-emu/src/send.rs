@@ -209,13 +209,12 @@ impl Scope<'_> {
         }
     }
 
-    /// What precedes every message: it overtakes none, and the next fence covers it.
+    /// What precedes every message: it overtakes none.
     #[inline]
     fn take_turn(&mut self, dest: Endpoint, dispatch: Dispatch, call: Calls) {
         if !self.state.backlog.is_empty() && dispatch.id().is_some() {
             self.release_queue(dest);
         }
-        self.state.fences.note_send(dest, dispatch);
         self.state.paths.pami |= call;
     }
 
@@ -228,7 +227,9 @@ impl Scope<'_> {
         data: &[u8],
     ) -> Result<()> {
         self.take_turn(dest, dispatch, Calls::SEND_IMMEDIATE);
-        self.ops.send_immediate(dest, dispatch, header, data)
+        self.ops.send_immediate(dest, dispatch, header, data)?;
+        self.state.fences.note_send(dest, dispatch);
+        Ok(())
     }
 
     #[inline]
@@ -242,7 +243,11 @@ impl Scope<'_> {
         notify: Notify,
     ) -> Start {
         self.take_turn(dest, dispatch, Calls::SEND);
-        self.ops.send(dest, dispatch, header, data, level, notify)
+        let start = self.ops.send(dest, dispatch, header, data, level, notify);
+        if start.is_ok() {
+            self.state.fences.note_send(dest, dispatch);
+        }
+        start
     }
 
     /// Like `start_send`, with a header of any length.

@@ -7,6 +7,7 @@ pub use side::{Counts, Side};
 use transport::collective::{Collective, Reduction};
 use transport::{Buffer, Done, Endpoint, Error, Failed, Result, SharedBuffer, error};
 
+use crate::types::overlap;
 use crate::{DataFunction, Event, Geometry, Scope};
 
 /// A collective operation, with the meaning that MPI gives it. A root is an endpoint.
@@ -100,11 +101,6 @@ struct Plan {
 
 fn lacking(side: &str) -> Error {
     error!(Invalid, "this member's part in the collective needs a {side} side")
-}
-
-fn overlap(a: &[u8], b: &[u8]) -> bool {
-    let (a, b) = (a.as_ptr_range(), b.as_ptr_range());
-    a.start < b.end && b.start < a.end
 }
 
 impl Plan {
