@@ -26,6 +26,11 @@ pub(super) use start::Shape;
 /// Layouts that a target remembers for each origin.
 const LAYOUT_SLOTS: usize = 16;
 
+/// One request in this many is pending even if the fabric has done it at once. Otherwise a caller
+/// of blocking accesses would never advance, and so never hear that a region is freed. A prime, so
+/// that it falls on each request of a loop in turn.
+const PENDING_EVERY: u8 = 251;
+
 /// A link's state as the origin of accesses.
 #[derive(Default)]
 pub(super) struct OriginSide {
@@ -36,6 +41,8 @@ pub(super) struct OriginSide {
     /// What cannot be issued yet, and all that came after it.
     queue: VecDeque<queue::Request>,
     queued_fences: usize,
+    /// Counts requests round to `PENDING_EVERY`.
+    requests: u8,
     routes: FxHashMap<u64, routes::Route>,
     written: Marks,
     /// The writes that a flush has been started for.
@@ -49,6 +56,12 @@ pub(super) struct OriginSide {
 }
 
 impl OriginSide {
+    #[inline]
+    fn may_be_done_at_once(&mut self) -> bool {
+        self.requests = if self.requests + 1 == PENDING_EVERY { 0 } else { self.requests + 1 };
+        self.requests != 0
+    }
+
     pub(super) fn has_queued(&self) -> bool {
         !self.queue.is_empty()
     }

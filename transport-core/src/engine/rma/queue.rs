@@ -93,7 +93,11 @@ impl Engine {
     #[inline]
     pub(super) fn submit(&mut self, link: LinkId, id: u64, mut request: Request) -> Start {
         if self.links[link].origin.queue.is_empty() && self.issue(link, &mut request) {
-            return self.first_step(id);
+            if self.links[link].origin.may_be_done_at_once() {
+                return self.first_step(id);
+            }
+            self.step(id);
+            return Ok(Started::Pending);
         }
         self.enqueue(link, request);
         Ok(Started::Pending)
