@@ -10,9 +10,9 @@ use parking_lot::Mutex;
 use transport_core::driver::{Fabric, FabricOptions};
 use transport_core::{Result, error};
 
+use crate::call;
 use crate::fabric::MpiFabric;
 use crate::gate::{Gate, Threads};
-use crate::library::call;
 use crate::runtime::{self, Handle};
 
 /// The ranks of a job: a private duplicate of an MPI communicator, so that the application's

@@ -12,9 +12,9 @@ use transport_core::driver::{
 };
 use transport_core::{AtomicOp, Error, Result, error};
 
+use crate::call;
 use crate::fabric::MpiFabric;
 use crate::gate::Gate;
-use crate::library::call;
 use crate::packets::{Inbox, PacketBuffer};
 use crate::transfers::{Envelope, InFlight, Target, has_ended};
 

@@ -7,10 +7,11 @@ use mpi::ffi::{self, MPI_Comm};
 use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Limits};
 use transport_core::{AtomicOp, AtomicType, Result, error};
 
+use crate::call;
 use crate::communicator::{MpiCommunicator, duplicate};
 use crate::driver::MpiDriver;
 use crate::gate::Threads;
-use crate::library::{self, Family, call};
+use crate::library::{self, Family};
 use crate::memory::Window;
 use crate::runtime::{Handle, KEPT};
 

@@ -19,6 +19,6 @@ mod transfers;
 
 pub use communicator::MpiCommunicator;
 pub use fabric::{discover, open};
-pub use library::{launcher, launcher_path};
+pub use library::{failure, launcher, launcher_path};
 /// The bindings that this crate is built on.
 pub use mpi;

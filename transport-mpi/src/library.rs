@@ -9,19 +9,20 @@ use std::process::Command;
 use mpi::ffi;
 use transport_core::{Error, Result, error};
 
-/// Calls an MPI function and turns its return code into a [`Result`].
+/// Calls a function of [`mpi::ffi`] by name, and turns its return code into a [`Result`].
+#[macro_export]
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        match mpi::ffi::$function($($argument),*) {
+        match $crate::mpi::ffi::$function($($argument),*) {
             0 => Ok(()),
-            code => Err($crate::library::failure(stringify!($function), code)),
+            code => Err($crate::failure(stringify!($function), code)),
         }
     };
 }
-pub(crate) use call;
 
+/// The error for a code that MPI has returned.
 #[cold]
-pub(crate) fn failure(activity: &str, code: c_int) -> Error {
+pub fn failure(activity: &str, code: c_int) -> Error {
     let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize];
     let mut len = 0;
     // SAFETY: the buffer has the size that MPI asks for.

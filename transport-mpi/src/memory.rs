@@ -7,7 +7,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 use transport_core::{Result, error};
 
-use crate::library::call;
+use crate::call;
 use crate::runtime::{Handle, KEPT};
 
 /// What Open MPI allows on every network.

@@ -8,7 +8,8 @@ use std::ptr::NonNull;
 use mpi::ffi::{self, MPI_Comm, MPI_Request};
 use transport_core::Result;
 
-use crate::library::{call, count};
+use crate::call;
+use crate::library::count;
 use crate::runtime::{Handle, KEPT, withdraw};
 
 /// MPI searches the posted receives of all contexts in turn, so each keeps only a few.

@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use transport_core::{Result, error};
 use transport_launch::announced_size;
 
+use crate::call;
 use crate::gate::{self, Threads};
-use crate::library::{self, Family, call, count};
+use crate::library::{self, Family, count};
 
 /// An MPI handle, which names the same object on every thread.
 #[derive(Clone, Copy, Debug)]

@@ -6,7 +6,8 @@ use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Request, MPI_Status, MPI_Win};
 use transport_core::driver::Local;
 use transport_core::{AtomicType, Result};
 
-use crate::library::{call, count, failure};
+use crate::call;
+use crate::library::{count, failure};
 
 /// Requests that MPI has yet to complete, each with a note of what it is for.
 pub(crate) struct InFlight<T> {

@@ -3,6 +3,8 @@
 mod areas;
 mod bare;
 mod loops;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod ofi;
 mod ucx;
 
@@ -17,6 +19,8 @@ pub(crate) fn open(pairing: Pairing<'_>) -> Result<Opened> {
     match pairing.info.backend.as_str() {
         "ofi" => Opened::new::<ofi::Libfabric>(pairing),
         "ucx" => Opened::new::<ucx::BareUcp>(pairing),
+        #[cfg(feature = "mpi")]
+        "mpi" => Opened::new::<mpi::Mpi>(pairing),
         other => Err(error!(Unsupported, "{other} has no bare API beneath it")),
     }
 }
