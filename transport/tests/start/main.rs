@@ -1,6 +1,7 @@
 //! Starting jobs, in real processes. The ranks are this program, running the test `rank_program`.
 
 mod footprint;
+mod hosts;
 mod launchers;
 mod options;
 
@@ -15,6 +16,7 @@ use transport::{Blocking, Context, Dispatch, Handlers, Ops, Options, Result, Tra
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const RANK_PROGRAM: [&str; 3] = ["--exact", "rank_program", "--nocapture"];
+const APART: [&str; 6] = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
 const BACKENDS: [&str; 4] = ["shm", "ofi:tcp", "ucx", "auto"];
 
 /// Sends this rank's number to the next rank, and returns the one that it gets.
@@ -97,18 +99,25 @@ fn is_apart(test: &str, prepare: &str) -> bool {
     if env::var_os("IN_TEST_NAMESPACES").is_some() {
         return true;
     }
-    let apart = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
-    if let (false, refusal) = run(apart.into_iter().chain(["true"]), &[]) {
-        assert!(env::var_os("CI").is_none(), "CI must be able to make namespaces: {refusal}");
-        // Past the test harness's capture, so that it shows.
-        let _ = write!(io::stderr(), "skipped {test}, which needs namespaces: {refusal}");
+    if !can_make_namespaces(test) {
         return false;
     }
     let (directory, program) = (tempfile::tempdir().unwrap(), env::current_exe().unwrap());
     let script = format!("{}/tests/start/{prepare}", env!("CARGO_MANIFEST_DIR"));
     let inside = ["sh", &script, directory.path().to_str().unwrap(), program.to_str().unwrap()];
-    let words = apart.into_iter().chain(inside).chain([test]);
+    let words = APART.into_iter().chain(inside).chain([test]);
     let (succeeded, output) = run(words, &[("IN_TEST_NAMESPACES", "1")]);
     assert!(succeeded && output.contains("ok. 1 passed"), "{output}");
     false
+}
+
+/// If not, says that `test` is skipped, or fails where the variable `CI` is set.
+fn can_make_namespaces(test: &str) -> bool {
+    let (can, refusal) = run(APART.into_iter().chain(["true"]), &[]);
+    if !can {
+        assert!(env::var_os("CI").is_none(), "CI must be able to make namespaces: {refusal}");
+        // Past the test harness's capture, so that it shows.
+        let _ = write!(io::stderr(), "skipped {test}, which needs namespaces: {refusal}");
+    }
+    can
 }
