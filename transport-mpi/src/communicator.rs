@@ -13,7 +13,7 @@ use transport_core::{Result, error};
 use crate::call;
 use crate::fabric::MpiFabric;
 use crate::gate::{Gate, Threads};
-use crate::runtime::{self, Handle};
+use crate::runtime::{self, Handle, Network};
 
 /// The ranks of a job: a private duplicate of an MPI communicator, so that the application's
 /// messages and ours never meet.
@@ -35,10 +35,10 @@ impl MpiCommunicator {
     /// All the ranks that the launcher started.
     ///
     /// Unless MPI runs already, this starts it, and finalises it when the process exits. MPI's
-    /// TCP traffic then uses `interface`, or loopback if all ranks share a host, except where the
+    /// TCP traffic then uses `network`, or loopback if all ranks share a host, except where the
     /// environment has chosen a network.
-    pub fn world(interface: Option<&str>) -> Result<Self> {
-        runtime::start(interface)?;
+    pub fn world(network: Option<Network<'_>>) -> Result<Self> {
+        runtime::start(network)?;
         let world = Self::duplicate(&SimpleCommunicator::world())?;
         runtime::check_launcher(world.size())?;
         Ok(world)

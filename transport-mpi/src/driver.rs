@@ -10,13 +10,14 @@ use slab::Slab;
 use transport_core::driver::{
     Driver, Event, Far, Label, Limits, Local, Peer, Posted, Registration, RemoteKey, Transfer,
 };
-use transport_core::{AtomicOp, Error, Result, error};
+use transport_core::{AtomicOp, Result, error};
 
-use crate::call;
 use crate::fabric::MpiFabric;
 use crate::gate::Gate;
+use crate::link::Link;
+use crate::memory::Place;
 use crate::packets::{Inbox, PacketBuffer};
-use crate::transfers::{Envelope, InFlight, Target, has_ended};
+use crate::transfers::{Envelope, InFlight, Target, unless_ended};
 
 /// The most packets to one peer that MPI has not finished sending.
 const UNSENT_PER_PEER: u32 = 32;
@@ -27,18 +28,6 @@ struct Address {
     job_id: u128,
     rank: c_int,
     context: u16,
-}
-
-struct Link {
-    rank: c_int,
-    context: u16,
-    /// The first bulk tags towards the peer and from it.
-    bulk_tags: Option<(c_int, c_int)>,
-    reserved: Option<PacketBuffer>,
-    unsent: u32,
-    /// Window operations whose requests have not ended.
-    accesses: u32,
-    failed: bool,
 }
 
 /// What a request is for.
@@ -64,9 +53,9 @@ pub(crate) struct MpiDriver {
     in_flight: InFlight<Work>,
     spare: Vec<PacketBuffer>,
     events: VecDeque<Event>,
-    /// The address of each registration that is attached to the window.
-    registrations: Slab<Option<usize>>,
-    keys: Slab<(Peer, MPI_Aint)>,
+    /// The place of each registration that is in a window.
+    registrations: Slab<Option<Place>>,
+    keys: Slab<(Peer, Place)>,
 }
 
 // SAFETY: the driver owns what its pointers lead to, and its gate admits only threads that may
@@ -144,13 +133,6 @@ impl MpiDriver {
     }
 }
 
-impl Link {
-    #[cold]
-    fn fail(&mut self, peer: Peer, error: Error) -> Option<Event> {
-        (!std::mem::replace(&mut self.failed, true)).then_some(Event::PeerFailed(peer, error))
-    }
-}
-
 // SAFETY: a packet's buffer is not posted again before the next poll, and a transfer is reported
 // only when its request has ended.
 unsafe impl Driver for MpiDriver {
@@ -170,15 +152,7 @@ unsafe impl Driver for MpiDriver {
         let bulk_tags = fabric
             .first_bulk_tag(self.context, context)
             .zip(fabric.first_bulk_tag(context, self.context));
-        let link = Link {
-            rank,
-            context,
-            bulk_tags,
-            reserved: None,
-            unsent: 0,
-            accesses: 0,
-            failed: false,
-        };
+        let link = Link { rank, context, bulk_tags, ..Link::default() };
         let limits = Limits { bulk: bulk_tags.is_some(), ..fabric.info.limits };
         Ok((Peer(self.links.insert(link) as u32), limits))
     }
@@ -205,8 +179,9 @@ unsafe impl Driver for MpiDriver {
         let envelope = Envelope { communicator, rank: link.rank, tag: link.context.into() };
         let packet = Local { start: buffer.start(), len, registration: None };
         // SAFETY: the pass is held, and the buffer stays with its request.
-        match self.gate.enter().and_then(|_pass| unsafe { envelope.send(packet) }) {
-            Ok(request) => {
+        match self.gate.enter().and_then(|_pass| unsafe { unless_ended(envelope.send(packet)?) }) {
+            Ok(None) => self.spare.push(buffer),
+            Ok(Some(request)) => {
                 link.unsent += 1;
                 self.in_flight.push(request, Work { peer: Some(peer), kind: Kind::Packet(buffer) });
             }
@@ -232,35 +207,36 @@ unsafe impl Driver for MpiDriver {
     }
 
     unsafe fn register(&mut self, memory: NonNull<[u8]>, remote: bool) -> Result<Registration> {
-        let mut attached = None;
-        if let Some(window) = self.fabric.window.as_ref().filter(|_| remote) {
+        let mut place = None;
+        if let Some(windows) = self.fabric.windows.as_ref().filter(|_| remote) {
             let _pass = self.gate.enter()?;
             // SAFETY: the pass is held, and the caller keeps the memory until `deregister`.
-            unsafe { window.attach(memory)? };
-            attached = Some(memory.as_ptr().addr());
+            place = Some(unsafe { windows.expose(memory)? });
         }
-        Ok(Registration(self.registrations.insert(attached) as u32))
+        Ok(Registration(self.registrations.insert(place) as u32))
     }
 
     fn deregister(&mut self, registration: Registration) {
-        if let Some(Some(address)) = self.registrations.try_remove(registration.0 as usize)
-            && let Some(window) = &self.fabric.window
+        if let Some(Some(place)) = self.registrations.try_remove(registration.0 as usize)
+            && let Some(windows) = &self.fabric.windows
             && let Ok(_pass) = self.gate.enter()
         {
             // SAFETY: the pass is held.
-            unsafe { window.detach(address) };
+            unsafe { windows.conceal(place) };
         }
     }
 
     fn export_key(&mut self, registration: Registration) -> Result<Vec<u8>> {
-        let address = self.registrations.get(registration.0 as usize).copied().flatten();
-        let address = address.ok_or_else(|| error!(Invalid, "this memory is in no window"))?;
-        Ok((address as MPI_Aint).to_le_bytes().into())
+        let place = self.registrations.get(registration.0 as usize).copied().flatten();
+        let place = place.ok_or_else(|| error!(Invalid, "this memory is in no window"))?;
+        Ok(bytemuck::bytes_of(&place).into())
     }
 
     fn import_key(&mut self, peer: Peer, key: &[u8]) -> Result<RemoteKey> {
-        let key = key.try_into().map_err(|_| error!(BadHandle, "this is no MPI window address"))?;
-        Ok(RemoteKey(self.keys.insert((peer, MPI_Aint::from_le_bytes(key))) as u32))
+        let place = bytemuck::try_pod_read_unaligned::<Place>(key).ok();
+        let place = place.filter(|place| usize::from(place.window) < self.fabric.windows().len());
+        let place = place.ok_or_else(|| error!(BadHandle, "this is no place in an MPI window"))?;
+        Ok(RemoteKey(self.keys.insert((peer, place)) as u32))
     }
 
     fn release_key(&mut self, key: RemoteKey) {
@@ -272,28 +248,28 @@ unsafe impl Driver for MpiDriver {
         let link = &mut self.links[peer.0 as usize];
         let (rank, communicator) = (link.rank, self.fabric.bulk.0);
         let lacking = || error!(Unsupported, "MPI cannot carry {transfer:?} to this peer");
-        let tags = || link.bulk_tags.ok_or_else(lacking);
-        let envelope = |first: c_int, label: Label| Envelope {
-            communicator,
-            rank,
-            tag: first + c_int::from(label.slot),
+        let envelope = |first: Option<c_int>, label: Label| -> Result<_> {
+            let tag = first.ok_or_else(lacking)? + c_int::from(label.slot);
+            Ok(Envelope { communicator, rank, tag })
         };
-        let window = || self.fabric.window.as_ref().map(|w| w.handle.0).ok_or_else(lacking);
-        let target = |far: Far| {
-            let address = self.keys[far.key.0 as usize].1 + far.offset as MPI_Aint;
-            window().map(|window| Target { window, rank, address })
+        let ((outward, inward), windows) = (link.bulk_tags.unzip(), self.fabric.windows());
+        let mut target = |far: Far, writes: bool| {
+            let Place { address, window } = self.keys[far.key.0 as usize].1;
+            link.unflushed |= u8::from(writes) << window;
+            let window = windows[usize::from(window)].0;
+            Target { window, rank, address: address + far.offset as MPI_Aint }
         };
         // SAFETY: the pass is held, and the caller vouches for the memory at both ends.
         unsafe {
-            let (mut request, kind) = match *transfer {
+            let (request, kind) = match *transfer {
                 Transfer::Send(from, label) => {
-                    (envelope(tags()?.0, label).send(from)?, Kind::Send(token))
+                    (envelope(outward, label)?.send(from)?, Kind::Send(token))
                 }
                 Transfer::Receive(to, label) => {
-                    (envelope(tags()?.1, label).receive(to)?, Kind::Receive(token))
+                    (envelope(inward, label)?.receive(to)?, Kind::Receive(token))
                 }
-                Transfer::Write(from, far) => (target(far)?.write(from)?, Kind::Access(token)),
-                Transfer::Read(to, far) => (target(far)?.read(to)?, Kind::Access(token)),
+                Transfer::Write(from, far) => (target(far, true).write(from)?, Kind::Access(token)),
+                Transfer::Read(to, far) => (target(far, false).read(to)?, Kind::Access(token)),
                 Transfer::Atomic {
                     element,
                     op: AtomicOp::Add,
@@ -301,20 +277,12 @@ unsafe impl Driver for MpiDriver {
                     results,
                     target: far,
                     ..
-                } => (target(far)?.add(element, operands, results)?, Kind::Access(token)),
+                } => (target(far, true).add(element, operands, results)?, Kind::Access(token)),
                 Transfer::Atomic { .. } => return Err(lacking()),
-                // MPI's flush blocks, but has nothing to wait for once the requests have ended.
-                Transfer::Flush if link.accesses > 0 => return Ok(Posted::Retry),
-                Transfer::Flush => {
-                    return call!(MPI_Win_flush(rank, window()?)).map(|()| Posted::Done);
-                }
+                Transfer::Flush => return link.flush(windows),
             };
-            if let Kind::Access(_) = kind {
-                if has_ended(&mut request)? {
-                    return Ok(Posted::Done);
-                }
-                link.accesses += 1;
-            }
+            let Some(request) = unless_ended(request)? else { return Ok(Posted::Done) };
+            link.accesses += u32::from(matches!(kind, Kind::Access(_)));
             self.in_flight.push(request, Work { peer: Some(peer), kind });
         }
         Ok(Posted::Pending)

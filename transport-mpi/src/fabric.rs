@@ -1,10 +1,10 @@
-//! What the contexts of one job share: communicators, tags, limits and the window.
+//! What the contexts of one job share: communicators, tags, limits and windows.
 
 use std::ffi::c_int;
 use std::sync::Arc;
 
-use mpi::ffi::{self, MPI_Comm};
-use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Limits};
+use mpi::ffi::{self, MPI_Comm, MPI_Win};
+use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Limits, Segment};
 use transport_core::{AtomicOp, AtomicType, Result, error};
 
 use crate::call;
@@ -12,14 +12,17 @@ use crate::communicator::{MpiCommunicator, duplicate};
 use crate::driver::MpiDriver;
 use crate::gate::Threads;
 use crate::library::{self, Family};
-use crate::memory::Window;
+use crate::memory::Windows;
 use crate::runtime::{Handle, KEPT};
 
 const MESSAGES: &str = "messages";
 const RMA: &str = "rma";
 
-/// The longest packet of a job on several hosts. Larger payloads are not worth copying.
-const NETWORK_PACKET: usize = 16 << 10;
+/// The longest packet of a job on several hosts: what Open MPI sends over TCP without a handshake.
+const NETWORK_PACKET: usize = (64 << 10) - 128;
+
+/// Room for what the core puts in two packets beside their payload.
+const PACKET_HEADS: usize = 256;
 
 /// The bulk labels between two contexts, each of which takes a tag.
 const SLOTS: c_int = 64;
@@ -41,6 +44,8 @@ pub fn discover() -> Result<Vec<FabricInfo>> {
 
 fn describe(rma: bool, one_host: bool) -> FabricInfo {
     let max_packet = if one_host { Family::linked().local_eager_limit() } else { NETWORK_PACKET };
+    // Past two packets, the copies cost more than MPI's handshake and our offer.
+    let max_pushed = if one_host { 2 * max_packet - PACKET_HEADS } else { max_packet };
     FabricInfo {
         backend: "mpi".into(),
         provider: if rma { RMA } else { MESSAGES }.into(),
@@ -49,7 +54,13 @@ fn describe(rma: bool, one_host: bool) -> FabricInfo {
         device: String::new(),
         other_hosts: true,
         passive_target: false,
-        limits: Limits { rma, bulk: true, early_bulk: 32, ..Limits::packets(max_packet) },
+        limits: Limits {
+            rma,
+            bulk: true,
+            early_bulk: 32,
+            max_pushed,
+            ..Limits::packets(max_packet)
+        },
     }
 }
 
@@ -66,7 +77,7 @@ pub(crate) struct MpiFabric {
     pub packets: Handle<MPI_Comm>,
     /// Carries bulk transfers, which so never pass the packets' wildcard receives.
     pub bulk: Handle<MPI_Comm>,
-    pub window: Option<Arc<Window>>,
+    pub windows: Option<Arc<Windows>>,
     max_tag: c_int,
 }
 
@@ -96,9 +107,9 @@ impl MpiFabric {
         // SAFETY: as the caller promises.
         let (packets, bulk) = unsafe { (duplicate(ranks)?, duplicate(ranks)?) };
         KEPT.lock().communicators.extend([packets, bulk]);
-        // SAFETY: as above.
-        let window = rma.then(|| unsafe { Window::create(ranks) }).transpose()?;
         let placement = &options.placement;
+        // SAFETY: as above.
+        let windows = rma.then(|| unsafe { Windows::create(ranks, placement) }).transpose()?;
         Ok(MpiFabric {
             info: describe(rma, placement.is_one_host()),
             threads,
@@ -107,10 +118,16 @@ impl MpiFabric {
             size: placement.size() as c_int,
             packets,
             bulk,
-            window: window.map(Arc::new),
+            windows: windows.map(Arc::new),
             // SAFETY: as above.
             max_tag: unsafe { max_tag()? },
         })
+    }
+
+    /// The windows by number: none, unless the provider is `rma`.
+    #[inline]
+    pub fn windows(&self) -> &[Handle<MPI_Win>] {
+        self.windows.as_ref().map_or(&[], |windows| &windows.handles)
     }
 
     /// The first of the bulk tags from one context to another. Contexts numbered too high for
@@ -144,8 +161,12 @@ impl Fabric for MpiFabric {
         Ok(Box::new(MpiDriver::open(self.clone(), context)?))
     }
 
+    fn allocate(&self, len: usize) -> Result<Option<Box<dyn Segment>>> {
+        Ok(self.windows.as_ref().and_then(|windows| windows.pool.as_ref()?.allocate(len)))
+    }
+
     /// MPI makes accumulates atomic only among those of one operation, so a window offers one.
     fn max_atomic_count(&self, _: AtomicType, op: AtomicOp) -> usize {
-        if self.window.is_some() && op == AtomicOp::Add { 1024 } else { 0 }
+        if self.windows.is_some() && op == AtomicOp::Add { 1024 } else { 0 }
     }
 }

@@ -4,7 +4,7 @@
 //! `MPICC` picks the MPI to build against.
 //!
 //! Packets and large payloads are point-to-point messages on private communicators. The core
-//! emulates RMA on those, unless the provider is `rma`, which uses a dynamic window.
+//! emulates RMA on those, unless the provider is `rma`, which uses windows.
 #![cfg(feature = "mpi")]
 
 mod communicator;
@@ -12,8 +12,10 @@ mod driver;
 mod fabric;
 mod gate;
 mod library;
+mod link;
 mod memory;
 mod packets;
+mod pool;
 mod runtime;
 mod transfers;
 
@@ -22,3 +24,4 @@ pub use fabric::{discover, open};
 pub use library::{failure, launcher, launcher_path};
 /// The bindings that this crate is built on.
 pub use mpi;
+pub use runtime::Network;

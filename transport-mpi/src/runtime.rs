@@ -2,7 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
 use mpi::Threading;
@@ -39,17 +40,35 @@ pub(crate) static KEPT: Mutex<Kept> =
 /// Set once MPI runs and will tell us when it ends.
 static THREADS: Mutex<Option<Threads>> = Mutex::new(None);
 
+/// Set if the ranks could not reach each other, after which any collective call would hang.
+static CUT_OFF: AtomicBool = AtomicBool::new(false);
+
+/// The network for MPI's TCP traffic.
+#[derive(Clone, Copy, Debug)]
+pub struct Network<'a> {
+    /// The IP interface's name.
+    pub interface: &'a str,
+    /// How long the ranks may take to reach each other through it.
+    pub timeout: Duration,
+}
+
 /// Starts MPI unless it runs already, and says which threads may call it.
-pub(crate) fn start(interface: Option<&str>) -> Result<Threads> {
+pub(crate) fn start(network: Option<Network<'_>>) -> Result<Threads> {
     let mut threads = THREADS.lock();
     if mpi::environment::is_finalized() {
         return Err(gate::finalised());
+    }
+    if CUT_OFF.load(Ordering::Relaxed) {
+        return Err(error!(
+            Unavailable,
+            "MPI's ranks did not reach each other, and it cannot start again"
+        ));
     }
     if let Some(threads) = *threads {
         return Ok(threads);
     }
     if !mpi::environment::is_initialized() {
-        initialise(interface)?;
+        initialise(network)?;
     }
     let allowed = allowed_threads()?;
     let mut key = 0;
@@ -88,13 +107,14 @@ pub(crate) fn check_launcher(world_size: u32) -> Result<()> {
     }
 }
 
-fn initialise(interface: Option<&str>) -> Result<()> {
+fn initialise(network: Option<Network<'_>>) -> Result<()> {
     let one_host = announced_size().is_none_or(|(_, ranks)| {
         let local_sizes = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "TRANSPORT_SIZE"];
         local_sizes.into_iter().any(|name| env::var(name) == Ok(ranks.to_string()))
     });
     let variables = Family::linked().interface_variables();
-    let interface = interface
+    let interface = network
+        .map(|network| network.interface)
         .or(one_host.then_some("lo"))
         .filter(|_| variables.iter().all(|name| env::var_os(name).is_none()));
     if interface.is_some_and(|name| name.contains('\0')) {
@@ -116,6 +136,29 @@ fn initialise(interface: Option<&str>) -> Result<()> {
         started?;
         on_exit(finalise_at_exit, std::ptr::without_provenance_mut(process::id() as usize));
     }
+    let chosen = network.filter(|_| interface.is_some() && !one_host);
+    chosen.map_or(Ok(()), meet).inspect_err(|_| CUT_OFF.store(true, Ordering::Relaxed))
+}
+
+/// A barrier with a time limit, since Open MPI waits for ever for a peer that it cannot reach.
+fn meet(Network { interface, timeout }: Network<'_>) -> Result<()> {
+    let began = Instant::now();
+    // SAFETY: we have just started MPI, so nothing else uses this communicator.
+    unsafe {
+        let mut barrier = [ffi::RSMPI_REQUEST_NULL];
+        call!(MPI_Ibarrier(ffi::RSMPI_COMM_WORLD, &mut barrier[0]))?;
+        while !test_all(&mut barrier)? {
+            if began.elapsed() > timeout {
+                return Err(error!(
+                    Unavailable,
+                    "MPI's ranks did not reach each other through interface {interface} within \
+                     {timeout:?}: choose another with TRANSPORT_INTERFACE, or allow more time \
+                     with TRANSPORT_FAILURE_TIMEOUT"
+                ));
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
     Ok(())
 }
 
@@ -128,7 +171,8 @@ unsafe extern "C" {
 /// waits for all ranks, so a failing one skips it and the launcher ends the job.
 extern "C" fn finalise_at_exit(status: c_int, starter: *mut c_void) {
     let forked = starter.addr() != process::id() as usize;
-    if status == 0 && !forked && !mpi::environment::is_finalized() {
+    let failed = status != 0 || CUT_OFF.load(Ordering::Relaxed);
+    if !failed && !forked && !mpi::environment::is_finalized() {
         gate::close_all();
         // SAFETY: we started MPI, and none of our calls is in it.
         unsafe { ffi::MPI_Finalize() };

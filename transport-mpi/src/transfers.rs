@@ -183,13 +183,14 @@ fn datatype(element: AtomicType) -> MPI_Datatype {
     }
 }
 
-/// Whether the request has ended already, as window operations do within a host.
+/// Gives the request back unless it has ended already, as many do within a host.
 ///
 /// # Safety
 /// The request must be live, and the caller must hold a pass.
-pub(crate) unsafe fn has_ended(request: &mut MPI_Request) -> Result<bool> {
+#[inline]
+pub(crate) unsafe fn unless_ended(mut request: MPI_Request) -> Result<Option<MPI_Request>> {
     let mut done = 0;
     // SAFETY: as the caller promises.
-    unsafe { call!(MPI_Test(request, &mut done, ffi::RSMPI_STATUS_IGNORE))? };
-    Ok(done != 0)
+    unsafe { call!(MPI_Test(&mut request, &mut done, ffi::RSMPI_STATUS_IGNORE))? };
+    Ok((done == 0).then_some(request))
 }

@@ -180,10 +180,7 @@ impl<G: FnMut(&[u8]) -> Result<Vec<Vec<u8>>>> Options<G> {
             // MPI may own the launcher's one connection, so it carries the all-gather too.
             #[cfg(feature = "mpi")]
             Meeting::Launcher if start::mpi_is_in_use(&choice) => {
-                let interface = wishes.interface().map(|name| Interface::choose(Some(&name), true));
-                let name = interface.and_then(Result::ok).map(|interface| interface.name);
-                let world = transport_mpi::MpiCommunicator::world(name.as_deref())?;
-                return start::through_mpi(&world, wishes, choice);
+                return start::through_mpi(&start::mpi_world(wishes)?, wishes, choice);
             }
             Meeting::Launcher => Bootstrap::from_launcher()?,
             Meeting::Alone => Bootstrap::alone(),

@@ -44,6 +44,31 @@ pub(crate) fn mpi_is_in_use(choice: &Result<Choice>) -> bool {
         || is_initialized() && !is_finalized()
 }
 
+/// All of MPI's ranks, starting it on the job's interface if it does not run yet.
+#[cfg(feature = "mpi")]
+pub(crate) fn mpi_world(wishes: &Wishes) -> Result<transport_mpi::MpiCommunicator> {
+    use transport_launch::Interface;
+    use transport_launch::settings::variable;
+
+    // MPICH aborts as it starts if it cannot reach a peer. Its launcher lets us try first.
+    if let [Some(_), Some(here), Some(all)] =
+        ["PMI_FD", "MPI_LOCALNRANKS", "PMI_SIZE"].map(variable)
+        && here != all
+        && !crate::mpi::environment::is_initialized()
+    {
+        let mut bootstrap = Bootstrap::from_launcher()?;
+        let options = bootstrap.agree(wishes.for_roster())?;
+        SocketRoster::start(&mut bootstrap, &options)?;
+    }
+    // A bad setting is reported to all ranks once they can talk.
+    let options = wishes.for_roster().unwrap_or_default();
+    let interface = options.interface.and_then(|name| Interface::choose(Some(&name), true).ok());
+    let timeout = options.failure_timeout;
+    let network =
+        interface.as_ref().map(|it| transport_mpi::Network { interface: &it.name, timeout });
+    transport_mpi::MpiCommunicator::world(network)
+}
+
 #[cfg(feature = "mpi")]
 pub(crate) fn through_mpi(
     ranks: &transport_mpi::MpiCommunicator,
