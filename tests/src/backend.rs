@@ -19,6 +19,7 @@ pub fn backends() -> Vec<Backend> {
         Backend::new("ofi:tcp+offset").only(REGISTRATION),
         Backend::new("ofi:tcp+strict").only(DATA_PATHS),
         Backend::new("ofi:sockets+virtual+strict").only(&["atomics"]),
+        Backend::new("ofi:sockets").scalable(16).only(&["contexts", "sleeping", "closing"]),
         Backend::new("ucx:shm"),
         Backend::new("ucx:tcp"),
         #[cfg(feature = "mpi")]
@@ -49,6 +50,7 @@ pub struct Backend {
     pub(crate) launcher: Option<Launcher>,
     pub(crate) wrapper: Vec<String>,
     pub(crate) long: bool,
+    pub(crate) scalable: Option<u16>,
     lacks: Needs,
     only: Vec<String>,
 }
@@ -63,6 +65,7 @@ impl Backend {
             launcher: None,
             wrapper: Vec::new(),
             long: false,
+            scalable: None,
             lacks: Needs::empty(),
             only: Vec::new(),
         }
@@ -73,6 +76,12 @@ impl Backend {
     pub fn variant(mut self, variant: &str) -> Self {
         self.label = format!("{}+{variant}", self.label);
         self
+    }
+
+    /// Puts up to this many contexts on one scalable endpoint, as the variant `+scalable`.
+    #[must_use]
+    pub fn scalable(self, contexts: u16) -> Self {
+        Backend { scalable: Some(contexts), ..self }.variant("scalable")
     }
 
     /// Sets an environment variable for its ranks.

@@ -142,7 +142,8 @@ impl<T: Transport> World<T> {
     }
 
     fn options(&self) -> Options {
-        Options::new().backend(&self.backend.name).interface("lo").guests(self.guests)
+        let options = Options::new().backend(&self.backend.name).interface("lo");
+        self.backend.scalable.into_iter().fold(options.guests(self.guests), Options::scalable)
     }
 
     fn adopt(&self, context: Context) -> Checked<T> {

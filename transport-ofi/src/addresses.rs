@@ -22,6 +22,8 @@ pub struct Address {
     pub nonce: u16,
     /// Its receive context within a scalable endpoint.
     pub index: u16,
+    /// The port of its bell, or 0.
+    pub bell: u16,
     /// The provider's name, and its modes that both ends must share.
     pub provider: String,
     /// What `fi_getname` gave.
@@ -30,18 +32,19 @@ pub struct Address {
 
 impl Address {
     pub fn encode(&self) -> Vec<u8> {
-        let (nonce, index) = (self.nonce.to_le_bytes(), self.index.to_le_bytes());
-        [&nonce, &index, self.provider.as_bytes(), &[0], &self.name].concat()
+        let numbers = [self.nonce, self.index, self.bell].map(u16::to_le_bytes);
+        [numbers.as_flattened(), self.provider.as_bytes(), &[0], &self.name].concat()
     }
 
     /// Decodes a peer's address, and checks that the provider can safely read its name.
     pub fn decode_peer(&self, bytes: &[u8], offer: &Offer) -> Result<Address> {
         let garbled = || error!(Invalid, "these {} bytes are no ofi address", bytes.len());
-        let (&[a, b, c, d], rest) = bytes.split_first_chunk().ok_or_else(garbled)?;
+        let (&[a, b, c, d, e, f], rest) = bytes.split_first_chunk().ok_or_else(garbled)?;
         let end = rest.iter().position(|&byte| byte == 0).ok_or_else(garbled)?;
         let peer = Address {
             nonce: u16::from_le_bytes([a, b]),
             index: u16::from_le_bytes([c, d]),
+            bell: u16::from_le_bytes([e, f]),
             provider: String::from_utf8(rest[..end].to_vec()).map_err(|_| garbled())?,
             name: rest[end + 1..].to_vec(),
         };

@@ -47,7 +47,7 @@ impl Endpoint {
             scalable: None,
         };
         let mut provider = Provider::open(&options)?;
-        provider.offer.quirks.wakes = false;
+        (provider.offer.quirks.wakes, provider.offer.has_bell) = (false, false);
         let _set_up = SetUp::begin(Vec::new);
         let port = Port::open(Domain::open(&provider.into())?, 0, 0)?;
         Ok(Endpoint { memory: Memory::default(), port })
@@ -58,9 +58,15 @@ impl Endpoint {
         (self.port.transmit, self.port.queue)
     }
 
-    /// The most bytes that `fi_inject` takes, and the most that any other call does.
-    pub fn limits(&self) -> (usize, usize) {
-        (self.port.offer().inject_size, self.port.offer().max_transfer)
+    /// The most bytes that `fi_inject` takes, unless it may keep them until a later progress.
+    pub fn max_inject(&self) -> Option<usize> {
+        let (offer, quirks) = (self.port.offer(), &self.port.offer().quirks);
+        (!quirks.lazy && quirks.max_unsegmented == usize::MAX).then_some(offer.inject_size)
+    }
+
+    /// The most bytes that any other call takes.
+    pub fn max_transfer(&self) -> usize {
+        self.port.offer().max_transfer
     }
 
     /// The bits that a tag may use.
@@ -107,7 +113,6 @@ impl Endpoint {
     /// The error behind a call's negative return code.
     pub fn error(&self, code: isize) -> Error {
         let queued = (code == -(sys::FI_EAVAIL as isize)).then(|| self.port.read_failure());
-        let queued = queued.flatten().and_then(|completion| completion.result.err());
-        queued.unwrap_or_else(|| failure("data call", -code as c_int))
+        queued.flatten().map_or_else(|| failure("data call", -code as c_int), |(_, error)| error)
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use libfabric_sys::{self as sys, call};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
-use transport_core::{Result, error};
+use transport_core::Result;
 
 use crate::addresses::AddressVector;
 use crate::fabric::Provider;
@@ -61,11 +61,10 @@ impl Domain {
         *self.halted.write() = true;
     }
 
-    /// The right to make progress on a scalable endpoint.
-    pub fn running(&self) -> Result<RwLockReadGuard<'_, bool>> {
-        Some(self.halted.read()).filter(|halted| !**halted).ok_or_else(|| {
-            error!(Fabric, "a context of this scalable endpoint closed with a transfer stuck")
-        })
+    /// The right to make progress on a scalable endpoint, unless it has been halted.
+    #[inline(never)]
+    pub fn running(&self) -> Option<RwLockReadGuard<'_, bool>> {
+        Some(self.halted.read()).filter(|halted| !**halted)
     }
 
     /// A key to ask for. Some providers take only 32 bits.

@@ -1,23 +1,27 @@
 //! The driver of one context.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use libfabric_sys as sys;
 use slab::Slab;
 use transport_core::driver::{
     Armed, Driver, Event, Limits, Peer, Posted, Registration, RemoteKey, Transfer,
 };
 use transport_core::{Error, Result};
 
+use crate::bell::Bell;
 use crate::closing::Parked;
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
-use crate::packets::{Buffer, Packets};
+use crate::packets::{Buffer, Packets, RECEIVES};
 use crate::peers::{Link, State};
-use crate::port::{BATCH, Completion, Port};
+use crate::port::Port;
+
+/// The most completions taken in one poll.
+const BATCH: usize = 1024;
 
 /// An event that the core has yet to take.
 pub enum Ready {
@@ -39,7 +43,7 @@ pub struct OfiDriver {
     pub failures: Vec<(Peer, Error)>,
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
-    completions: Vec<Completion>,
+    completions: Vec<sys::fi_cq_msg_entry>,
     pub parked: Arc<Parked>,
 }
 
@@ -53,7 +57,7 @@ impl OfiDriver {
         let mut driver = OfiDriver {
             memory: Memory::default(),
             operations: Operations::default(),
-            packets: Packets::new(offer.limits().max_packet, inject_size),
+            packets: Packets::new(offer.limits().max_packet, inject_size, offer.depths.1),
             links: Slab::new(),
             window: (offer.depths.0 / 8).clamp(1, 64),
             ready: VecDeque::new(),
@@ -63,27 +67,42 @@ impl OfiDriver {
             port,
             parked,
         };
-        driver.start_receiving()?;
+        driver.add_receives(RECEIVES)?;
+        driver.post_receives()?;
         Ok(driver)
     }
 
-    /// Takes a batch of completions, and says how many there were.
-    #[inline]
-    fn gather(&mut self) -> usize {
-        if let Err(error) = self.post_receives().and(self.port.poll(&mut self.completions)) {
-            self.fail_all(&error);
+    #[inline(never)]
+    fn complete_batch(&mut self) {
+        for index in 0..self.completions.len() {
+            let sys::fi_cq_msg_entry { op_context, len, .. } = self.completions[index];
+            self.complete(op_context.cast(), Ok(len));
         }
-        let count = self.completions.len();
-        if count > 0 {
-            let mut completions = mem::take(&mut self.completions);
-            completions.drain(..).for_each(|completion| self.complete(completion));
-            self.completions = completions;
-        }
-        count
+        self.completions.clear();
     }
 
-    #[inline]
-    fn complete(&mut self, Completion { context, result }: Completion) {
+    #[cold]
+    fn complete_failure(&mut self) {
+        match self.port.take_failure() {
+            Ok(Some((context, error))) => self.complete(context, Err(error)),
+            Ok(None) => {}
+            Err(error) => self.fail_all(&error),
+        }
+    }
+
+    /// Tells of the peers that have failed, once what they sent has been delivered.
+    #[cold]
+    fn report_failures(&mut self) {
+        let arrived = self.ready.iter().filter(|ready| matches!(ready, Ready::Packet(..))).count();
+        if arrived < self.packets.receives {
+            let failures = self.failures.drain(..).map(|(p, error)| Event::PeerFailed(p, error));
+            self.ready.extend(failures.map(Ready::Event));
+        }
+    }
+
+    /// Ends a request. A receive's result is its length.
+    #[inline(always)]
+    fn complete(&mut self, context: *mut sys::fi_context2, result: Result<usize>) {
         // SAFETY: the completion is from our port.
         match unsafe { self.operations.finish(context) } {
             Some(Operation::Arrival(buffer)) => self.packet_arrived(buffer, result),
@@ -134,13 +153,21 @@ unsafe impl Driver for OfiDriver {
 
     fn poll(&mut self) {
         self.refused = false;
-        let count = self.gather();
+        if !self.packets.spent.is_empty()
+            && let Err(error) = self.repost_receives()
+        {
+            self.fail_all(&error);
+        }
+        if !self.port.poll(&mut self.completions) {
+            self.complete_failure();
+        } else if !self.completions.is_empty() {
+            self.complete_batch();
+        }
         if !self.packets.backlogged.is_empty() {
             self.retry_backlogs();
         }
-        if count < BATCH && !self.failures.is_empty() {
-            let failures = self.failures.drain(..).map(|(p, error)| Event::PeerFailed(p, error));
-            self.ready.extend(failures.map(Ready::Event));
+        if !self.failures.is_empty() {
+            self.report_failures();
         }
     }
 
@@ -159,14 +186,19 @@ unsafe impl Driver for OfiDriver {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.port.descriptor().into_iter().collect()
+        let bell = self.port.bell.as_ref().map(Bell::descriptor);
+        self.port.descriptor().or(bell).into_iter().collect()
     }
 
     fn arm(&mut self) -> Armed {
         if !(self.ready.is_empty() && self.failures.is_empty() && self.packets.spent.is_empty()) {
             Armed::NotNow
         } else if self.port.descriptor().is_none() {
-            Armed::Nap
+            if self.port.bell.as_mut().is_some_and(Bell::was_rung) {
+                Armed::NotNow
+            } else {
+                Armed::Nap
+            }
         } else if !self.port.try_wait() {
             Armed::NotNow
         } else if self.refused || !self.packets.backlogged.is_empty() {

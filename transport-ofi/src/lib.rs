@@ -5,6 +5,7 @@
 
 mod addresses;
 pub mod bare;
+mod bell;
 mod closing;
 mod domain;
 mod driver;

@@ -45,6 +45,8 @@ pub struct Offer {
     pub device: String,
     pub quirks: Quirks,
     pub strict: bool,
+    /// Whether peers wake its contexts with a [`Bell`](crate::bell::Bell).
+    pub has_bell: bool,
     /// The `FI_MR_*` bits to obey.
     mr_mode: u64,
     pub atomics: bool,
@@ -112,6 +114,7 @@ impl Offer {
             bulk: true,
             early_bulk: self.quirks.early_bulk,
             max_transfer: self.max_transfer,
+            max_pushed: self.quirks.max_pushed,
             ..Limits::packets(max_packet)
         }
     }
@@ -146,7 +149,10 @@ impl Offer {
             let (provider, device) = (text((*entry.fabric_attr).prov_name), text(domain.name));
             (entry, domain, &*entry.ep_attr, &*entry.tx_attr, &*entry.rx_attr, provider, device)
         };
-        let (place, quirks) = providers::look_up(&provider, info.1.version);
+        let (place, mut quirks) = providers::look_up(&provider, info.1.version);
+        // Waiting processes must sleep well where cores are short, and so must services.
+        let crowded = options.placement.crowded;
+        quirks.wakes &= !quirks.slow_to_wake || crowded || options.guests;
         let atomics = entry.caps & sys::FI_ATOMIC != 0 && !quirks.broken_atomics;
         let layered = provider.contains(';');
         let mut offer = Offer {
@@ -156,12 +162,13 @@ impl Offer {
             },
             inject_size: transmit.inject_size,
             max_transfer: endpoint.max_msg_size.min(Limits::default().max_transfer),
-            depths: (transmit.size, receive.size),
+            depths: (transmit.size, receive.size.max(quirks.min_receive_depth)),
             tag_mask: u64::MAX.checked_shr(endpoint.mem_tag_format.leading_zeros()).unwrap_or(!0),
             text_addresses: entry.addr_format == sys::FI_ADDR_STR,
             scalable: options.scalable,
             preference: (place, layered, entry.addr_format == sys::FI_SOCKADDR_IN6, !atomics),
             strict: choice.strict,
+            has_bell: quirks.reach == Reach::Ip && !quirks.wakes && !crowded,
             provider,
             device,
             quirks,

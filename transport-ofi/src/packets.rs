@@ -13,8 +13,9 @@ use crate::operations::Operation;
 use crate::peers::State;
 use crate::port::{Request, Span};
 
-/// The most receives kept posted.
-const RECEIVES: usize = 16;
+/// The receives that are kept posted, and the most bytes that they grow to in a flood.
+pub const RECEIVES: usize = 4;
+const FLOOD_BYTES: usize = 6 << 20;
 /// Buffers are allocated and registered this many at a time.
 const BLOCK: usize = 16;
 
@@ -41,6 +42,9 @@ pub struct Packets {
     inject_below: usize,
     blocks: Vec<NonNull<u8>>,
     free: Vec<Buffer>,
+    /// How many buffers serve for receiving, and how many may.
+    pub receives: usize,
+    most_receives: usize,
     /// Receive buffers to post.
     pub spent: Vec<Buffer>,
     /// Peers with a backlog.
@@ -50,10 +54,12 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub fn new(size: usize, inject_size: Option<usize>) -> Self {
-        let (blocks, free, spent, backlogged) = Default::default();
-        let inject_below = inject_size.map_or(0, |most| most + 1);
-        Packets { size, inject_below, blocks, free, spent, backlogged, abandoned: false }
+    pub fn new(size: usize, inject_size: Option<usize>, receive_depth: usize) -> Self {
+        let mut packets = Packets::default();
+        (packets.size, packets.inject_below) = (size, inject_size.map_or(0, |most| most + 1));
+        // Some of the queue is left for bulk receives.
+        packets.most_receives = (FLOOD_BYTES / size).min((3 * receive_depth).div_ceil(4));
+        packets
     }
 
     #[inline]
@@ -104,11 +110,28 @@ impl OfiDriver {
         Ok(())
     }
 
-    pub fn start_receiving(&mut self) -> Result<()> {
-        // Half of the queue is left for bulk receives.
-        for _ in 0..RECEIVES.min(self.port.offer().depths.1.div_ceil(2)) {
+    /// Sets more buffers aside for receiving, within the limit.
+    #[cold]
+    pub fn add_receives(&mut self, count: usize) -> Result<()> {
+        for _ in 0..count.min(self.packets.most_receives - self.packets.receives) {
             let buffer = self.take_buffer()?;
             self.packets.spent.push(buffer);
+            self.packets.receives += 1;
+        }
+        Ok(())
+    }
+
+    /// Posts the spent buffers again, and fits their number to the traffic. A provider keeps what
+    /// finds no receive, at kilobytes for each packet, so a flood must be taken as fast as it comes.
+    #[inline(never)]
+    pub fn repost_receives(&mut self) -> Result<()> {
+        let Packets { receives, spent, free, .. } = &mut self.packets;
+        if spent.len() == *receives {
+            self.add_receives(self.packets.receives)?;
+        } else if *receives > RECEIVES && spent.len() <= *receives / 4 {
+            // Fewer stay in the cache.
+            free.extend(spent.pop());
+            *receives -= 1;
         }
         self.post_receives()
     }

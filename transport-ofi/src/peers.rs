@@ -7,6 +7,7 @@ use transport_core::driver::{Event, Peer};
 use transport_core::{Error, Result, error};
 
 use crate::addresses::Address;
+use crate::bell::Rope;
 use crate::driver::{OfiDriver, Ready};
 use crate::janitor;
 use crate::operations::Operation;
@@ -27,6 +28,7 @@ pub struct Link {
     pub state: State,
     pub destination: sys::fi_addr_t,
     pub address: Address,
+    pub rope: Option<Rope>,
     pub reserved: Option<Buffer>,
     /// Committed packets, with their lengths, that the provider has not taken yet.
     pub backlog: VecDeque<(Buffer, usize)>,
@@ -57,6 +59,7 @@ impl OfiDriver {
         let link = Link {
             state: State::Open,
             destination: self.port.domain.addresses.lock().acquire(&address)?,
+            rope: Rope::new(&address.name, address.bell),
             address,
             reserved: None,
             backlog: VecDeque::new(),
@@ -93,6 +96,10 @@ impl OfiDriver {
             if quirks.lazy {
                 self.port.nudge();
             }
+        }
+        // A peer that sleeps may be the reason for a refusal too.
+        if let (Some(bell), Some(rope), Some(_)) = (&self.port.bell, &mut link.rope, sent) {
+            bell.ring(rope);
         }
         Ok(context.is_some())
     }

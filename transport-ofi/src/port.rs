@@ -2,23 +2,22 @@
 
 use std::ffi::{c_int, c_void};
 use std::hash::{BuildHasher, RandomState};
-use std::mem::{self, MaybeUninit};
+use std::mem;
 use std::os::fd::BorrowedFd;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
 use libfabric_sys::{self as sys, call};
-use transport_core::{AtomicOp, AtomicType, Result};
+use transport_core::{AtomicOp, AtomicType, Error, Result, error};
 
 use crate::addresses::Address;
+use crate::bell::Bell;
 use crate::domain::Domain;
 use crate::endpoint::{Handles, name_of};
 use crate::library::{Object, failure};
 use crate::offer::Offer;
 use crate::strict::Strict;
 
-/// The most completions taken in one poll.
-pub const BATCH: usize = 32;
 const AGAIN: isize = -(sys::FI_EAGAIN as isize);
 
 /// Local memory, and the region that covers it if there is one.
@@ -91,13 +90,8 @@ impl Request {
     }
 }
 
-/// The end of a request.
-pub struct Completion {
-    /// Null for a failure that belongs to no request.
-    pub context: *mut sys::fi_context2,
-    /// The length, if something was received.
-    pub result: Result<usize>,
-}
+/// A request that has failed: its context, which is null if there is none, and the cause.
+pub type Failure = (*mut sys::fi_context2, Error);
 
 /// The pointers are to the objects of `handles`.
 pub struct Port {
@@ -105,6 +99,9 @@ pub struct Port {
     receive: *mut sys::fid_ep,
     pub queue: *mut sys::fid_cq,
     handles: Option<Handles>,
+    /// Whether they are contexts of a scalable endpoint.
+    shared: bool,
+    pub bell: Option<Bell>,
     pub address: Address,
     pub strict: Option<Box<Strict>>,
     pub domain: Arc<Domain>,
@@ -118,11 +115,14 @@ impl Port {
     pub fn open(domain: Arc<Domain>, context: u16, index: u16) -> Result<Port> {
         let offer = domain.offer();
         let handles = Handles::open(&domain, context, index)?;
+        let name = name_of(handles.endpoint())?;
+        let bell = offer.has_bell.then(|| Bell::beside(&name)).flatten();
         let address = Address {
             nonce: RandomState::new().hash_one(context) as u16,
             index,
             provider: offer.signature(),
-            name: name_of(handles.endpoint())?,
+            bell: bell.as_ref().map_or(0, |bell| bell.port),
+            name,
         };
         Ok(Port {
             transmit: handles.endpoints[0].raw(),
@@ -130,6 +130,8 @@ impl Port {
             queue: handles.queue.raw(),
             strict: offer.strict.then(|| Box::new(Strict::new(offer))),
             handles: Some(handles),
+            shared: domain.scalable.is_some(),
+            bell,
             address,
             domain,
         })
@@ -307,39 +309,51 @@ impl Port {
 
     /// Makes progress, and leaves the completions in the queue.
     pub fn nudge(&mut self) {
-        if let Ok(_running) = self.domain.running() {
+        if let Some(_running) = self.domain.running() {
             // SAFETY: the queue is open, and no entry is asked for.
             unsafe { call!(self.queue, ops.read(self.queue, null_mut(), 0)) };
         }
     }
 
-    /// Makes progress, and fills the empty `completions` with up to [`BATCH`].
-    #[inline]
-    pub fn poll(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        let queue = self.queue;
-        let _running = self.domain.scalable.as_ref().map(|_| self.domain.running()).transpose()?;
-        let mut entries = [const { MaybeUninit::<sys::fi_cq_msg_entry>::uninit() }; BATCH];
+    /// Makes progress, and fills the empty `completions` up to their capacity. False if a failure
+    /// waits instead.
+    #[inline(always)]
+    pub fn poll(&mut self, completions: &mut Vec<sys::fi_cq_msg_entry>) -> bool {
+        let (queue, room) = (self.queue, completions.capacity());
+        let running = self.shared.then(|| self.domain.running());
+        if let Some(None) = running {
+            return false;
+        }
         // SAFETY: the queue is open and has this format.
-        let count = unsafe { call!(queue, ops.read(queue, entries.as_mut_ptr().cast(), BATCH)) };
-        if count == AGAIN {
-            return Ok(());
-        }
-        match usize::try_from(count) {
-            Ok(count) => completions.extend(entries[..count].iter().map(|entry| {
-                // SAFETY: the call has filled this many.
-                let entry = unsafe { entry.assume_init_ref() };
-                Completion { context: entry.op_context.cast(), result: Ok(entry.len) }
-            })),
-            Err(_) => completions.extend(self.read_failure()),
-        }
+        let count = unsafe { call!(queue, ops.read(queue, completions.as_mut_ptr().cast(), room)) };
+        let Ok(count) = usize::try_from(count) else { return count == AGAIN };
+        // SAFETY: the call has filled this many.
+        unsafe { completions.set_len(count) };
         if let Some(strict) = &mut self.strict {
-            strict.complete(completions);
+            completions.iter().for_each(|entry| strict.complete(entry.op_context.cast()));
+            completions.reverse();
         }
-        Ok(())
+        true
+    }
+
+    /// Takes the failure that `poll` has met. An error means that the port has failed as a whole.
+    #[cold]
+    pub fn take_failure(&mut self) -> Result<Option<Failure>> {
+        if self.domain.running().is_none() {
+            return Err(error!(
+                Fabric,
+                "a context of this scalable endpoint closed with a transfer stuck"
+            ));
+        }
+        let failure = self.read_failure();
+        if let (Some(strict), Some((context, _))) = (&mut self.strict, &failure) {
+            strict.complete(*context);
+        }
+        Ok(failure)
     }
 
     #[cold]
-    pub fn read_failure(&self) -> Option<Completion> {
+    pub fn read_failure(&self) -> Option<Failure> {
         let queue = self.queue;
         // SAFETY: zeros ask for no error data, and the second entry is room for the fields that
         // later versions have added.
@@ -352,7 +366,7 @@ impl Port {
             self.offer().provider,
             self.offer().device
         ));
-        Some(Completion { context: entry.op_context.cast(), result: Err(error) })
+        Some((entry.op_context.cast(), error))
     }
 
     pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -25,12 +25,18 @@ pub struct Quirks {
     pub reach: Reach,
     /// The longest packet: about what it sends without a handshake.
     pub max_packet: usize,
+    /// The longest payload that moves faster in packets than as a bulk send.
+    pub max_pushed: usize,
+    /// How many receives it takes, if that is more than it says.
+    pub min_receive_depth: usize,
     /// How many bulk sends may arrive before their receives.
     pub early_bulk: u8,
     /// `fi_inject` hands the packet over before it returns.
     pub durable_inject: bool,
     /// Whatever needs progress makes the completion queue's descriptor readable.
     pub wakes: bool,
+    /// Having that descriptor slows every message down.
+    pub slow_to_wake: bool,
     /// A write may complete before it is visible, so a flush has to read behind it.
     pub read_to_flush: bool,
     /// The NIC serves RMA while the target computes.
@@ -52,9 +58,12 @@ const NIC: Quirks = Quirks {
     wire: "network",
     reach: Reach::Nic,
     max_packet: 8 << 10,
+    max_pushed: 16 << 10,
+    min_receive_depth: 0,
     early_bulk: 8,
     durable_inject: false,
     wakes: false,
+    slow_to_wake: false,
     read_to_flush: false,
     passive_target: false,
     entangled: false,
@@ -64,8 +73,14 @@ const NIC: Quirks = Quirks {
     max_unsegmented: usize::MAX,
 };
 // Up to 64 KiB and a header, two copies cost less than a second system call.
-const IP: Quirks =
-    Quirks { wire: "tcp", reach: Reach::Ip, max_packet: (64 << 10) + 256, early_bulk: 0, ..NIC };
+const IP: Quirks = Quirks {
+    wire: "tcp",
+    reach: Reach::Ip,
+    max_packet: (64 << 10) + 256,
+    max_pushed: 80 << 10,
+    early_bulk: 0,
+    ..NIC
+};
 
 /// The known providers, best first.
 const KNOWN: &[Quirks] = &[
@@ -74,6 +89,7 @@ const KNOWN: &[Quirks] = &[
         wire: "shared memory",
         reach: Reach::Host,
         max_packet: 4 << 10,
+        max_pushed: (4 << 10) + 512,
         // It completes long sends in order, so one that is not received holds up all others.
         early_bulk: 0,
         durable_inject: true,
@@ -111,7 +127,14 @@ pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     if provider == "tcp" && version < (2, 0) {
         quirks.early_bulk = 0;
     }
-    quirks.must_fetch = provider == "shm" && version < (2, 0);
+    if provider == "shm" && version < (2, 0) {
+        quirks.must_fetch = true;
+    } else if provider == "shm" {
+        // Each progress empties a queue of 1,024 packets, and buffers those that find no receive.
+        quirks.min_receive_depth = 2048;
+    }
+    // rxm then has tcp use epoll instead of poll, which adds a fifth to a short message's latency.
+    quirks.slow_to_wake = provider == "tcp;ofi_rxm" && version == (1, 17);
     (place.unwrap_or(KNOWN.len()), quirks)
 }
 
@@ -126,6 +149,8 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
         "FI_OFI_RXM_CM_PROGRESS_INTERVAL=1000",
         // Bounds what an early bulk send makes its receiver buffer.
         "FI_TCP_MAX_SAVED_SIZE=1048576",
+        // It keeps 1,024 buffers of this size for each endpoint, and allocates longer ones as needed.
+        "FI_TCP_MAX_RX_SIZE=256",
         // It connects inside the send call, so retries towards a dead peer hold up the rest.
         "FI_SOCKETS_MAX_CONN_RETRY=1",
         // More datagrams overflow a socket's default buffer, and each loss costs milliseconds.
@@ -138,7 +163,9 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
     if version == (1, 17) {
         settings.push("FI_OFI_RXM_EAGER_LIMIT=1048576".into());
         if !Path::new("/dev/infiniband").exists() {
-            settings.push("FI_OFI_RXM_BUFFER_SIZE=2048".into());
+            settings.push("FI_OFI_RXM_BUFFER_SIZE=1024".into());
+            // Sizes a queue that over tcp can overflow without harm, at 12 KiB for each.
+            settings.push("FI_UNIVERSE_SIZE=32".into());
         }
     }
     // These providers talk only within one UUID, and a guest has another job.

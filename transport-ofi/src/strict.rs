@@ -9,7 +9,7 @@ use transport_core::driver::MIN_PACKET;
 use transport_core::{Result, error};
 
 use crate::offer::Offer;
-use crate::port::{Completion, Request, Span};
+use crate::port::{Request, Span};
 
 /// One request in this many is told to retry.
 const RETRY_ODDS: u32 = 5;
@@ -112,16 +112,13 @@ impl Strict {
         unsafe { context.cast::<[usize; 8]>().write(SCRIBBLE) };
     }
 
-    /// Checks that the contexts were left alone, and reverses the order of completion.
+    /// Checks that the context of a request that has ended was left alone.
     #[inline(never)]
-    pub fn complete(&mut self, completions: &mut [Completion]) {
-        for Completion { context, .. } in &*completions {
-            if self.in_flight.remove(context) {
-                // SAFETY: `occupy`'s caller has kept it.
-                let scratch = unsafe { context.cast::<[usize; 8]>().read() };
-                assert!(scratch == SCRIBBLE, "strict: a context was written while in flight");
-            }
+    pub fn complete(&mut self, context: *mut sys::fi_context2) {
+        if self.in_flight.remove(&context) {
+            // SAFETY: `occupy`'s caller has kept it.
+            let scratch = unsafe { context.cast::<[usize; 8]>().read() };
+            assert!(scratch == SCRIBBLE, "strict: a context was written while in flight");
         }
-        completions.reverse();
     }
 }

@@ -1,6 +1,7 @@
 //! The driver's own contract on each software provider. The conformance suite covers the rest.
 
 use std::collections::HashMap;
+use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
 use std::time::{Duration, Instant};
 
@@ -254,6 +255,31 @@ on_providers! {
     sockets: options("sockets"),
     sockets_scalable: FabricOptions { scalable: Some(2), ..options("sockets+virtual") },
     udp: options("udp;ofi_rxd"),
+}
+
+#[test]
+fn a_packet_wakes_a_context_on_every_ip_provider() {
+    for provider in ["tcp", "sockets", "udp"] {
+        let mut options = options(provider);
+        options.placement.crowded = false;
+        let mut network = Network::new(&options);
+        network.exchange(1);
+        let is_readable = |node: &Node| {
+            let descriptors = node.driver.descriptors();
+            let fd = descriptors[0].as_raw_fd();
+            // SAFETY: this is one entry.
+            unsafe {
+                libc::poll(&mut libc::pollfd { fd, events: libc::POLLIN, revents: 0 }, 1, 0) > 0
+            }
+        };
+        let is_asleep = |node: &mut Node| node.driver.arm() != Armed::NotNow && !is_readable(node);
+        network.until(|nodes| {
+            (!nodes[0].driver.has_unsent() && is_asleep(&mut nodes[1])).then_some(())
+        });
+        network.nodes[1].stalled = true;
+        network.until(|nodes| try_send(&mut nodes[0], 1, &[1]));
+        network.until(|nodes| is_readable(&nodes[1]).then_some(()));
+    }
 }
 
 #[test]

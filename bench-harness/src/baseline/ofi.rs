@@ -30,7 +30,7 @@ pub(super) struct Libfabric {
     ours: Region,
     /// The partner's exposed area: its address and key.
     far: (u64, u64),
-    inject_size: usize,
+    max_inject: Option<usize>,
     tag: u64,
 }
 
@@ -108,7 +108,7 @@ impl Libfabric {
         let (ep, to, data) = (self.ep, self.partner, self.outgoing(len));
         // SAFETY: the endpoint is open, and the areas are registered and outlive it.
         unsafe {
-            match (tag, len <= self.inject_size) {
+            match (tag, Some(len) <= self.max_inject) {
                 (None, true) => self.insist(|_| call!(ep, msg.inject(ep, data.iov_base, len, to))),
                 (Some(tag), true) => {
                     self.insist(|_| call!(ep, tagged.inject(ep, data.iov_base, len, to, tag)))
@@ -169,7 +169,7 @@ impl Bare for Libfabric {
         Ok(Libfabric {
             idle: contexts.iter_mut().map(|context| context.as_mut_ptr() as *mut c_void).collect(),
             _contexts: contexts,
-            inject_size: endpoint.limits().0,
+            max_inject: endpoint.max_inject(),
             tag: TAG & endpoint.tag_mask(),
             endpoint,
             areas,
@@ -186,7 +186,7 @@ impl Bare for Libfabric {
     }
 
     fn prepare(&mut self, case: &Case) -> Result<()> {
-        if case.bytes > self.endpoint.limits().1 {
+        if case.bytes > self.endpoint.max_transfer() {
             return Err(lacks("single transfer of this length"));
         }
         if case.test == Test::FetchAdd && !self.endpoint.has_atomic(AtomicType::U64, AtomicOp::Add)
