@@ -66,9 +66,11 @@ fn a_context_is_dropped_or_forgotten_with_work_pending<T: Transport>(
     let at = target.at(1, 0);
     if w.rank() == 1 {
         w.barrier(t)?;
+        // The death may be heard of within the barrier, behind the dropped context's departure.
+        let mailbox = Mailbox::open(t, &[])?;
         w.stall();
         w.barrier(t)?;
-        assert!(Mailbox::open(t, &[])?.departure(t)?.includes(0.into()));
+        while !mailbox.departure(t)?.includes(0.into()) {}
         return Ok(());
     }
     let mut contexts = siblings(t, 2)?;
