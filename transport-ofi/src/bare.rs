@@ -64,6 +64,11 @@ impl Endpoint {
         (!quirks.lazy && quirks.max_unsegmented == usize::MAX).then_some(offer.inject_size)
     }
 
+    /// The most bytes in a send that need not be complete before the next is started.
+    pub fn max_overlapped(&self) -> usize {
+        self.port.offer().quirks.max_unsegmented
+    }
+
     /// The most bytes that any other call takes.
     pub fn max_transfer(&self) -> usize {
         self.port.offer().max_transfer

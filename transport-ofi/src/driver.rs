@@ -16,7 +16,7 @@ use crate::bell::Bell;
 use crate::closing::Parked;
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
-use crate::packets::{Buffer, Packets, RECEIVES};
+use crate::packets::{Buffer, Packets};
 use crate::peers::{Link, State};
 use crate::port::Port;
 
@@ -53,11 +53,10 @@ unsafe impl Send for OfiDriver {}
 impl OfiDriver {
     pub fn new(port: Port, parked: Arc<Parked>) -> Result<Self> {
         let offer = port.offer();
-        let inject_size = offer.quirks.durable_inject.then_some(offer.inject_size);
         let mut driver = OfiDriver {
             memory: Memory::default(),
             operations: Operations::default(),
-            packets: Packets::new(offer.limits().max_packet, inject_size, offer.depths.1),
+            packets: Packets::new(offer),
             links: Slab::new(),
             window: (offer.depths.0 / 8).clamp(1, 64),
             ready: VecDeque::new(),
@@ -67,7 +66,7 @@ impl OfiDriver {
             port,
             parked,
         };
-        driver.add_receives(RECEIVES)?;
+        driver.add_receives(driver.port.offer().quirks.min_receives)?;
         driver.post_receives()?;
         Ok(driver)
     }

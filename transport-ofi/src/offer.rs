@@ -162,7 +162,7 @@ impl Offer {
             },
             inject_size: transmit.inject_size,
             max_transfer: endpoint.max_msg_size.min(Limits::default().max_transfer),
-            depths: (transmit.size, receive.size.max(quirks.min_receive_depth)),
+            depths: (transmit.size, receive.size),
             tag_mask: u64::MAX.checked_shr(endpoint.mem_tag_format.leading_zeros()).unwrap_or(!0),
             text_addresses: entry.addr_format == sys::FI_ADDR_STR,
             scalable: options.scalable,

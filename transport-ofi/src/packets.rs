@@ -9,13 +9,13 @@ use transport_core::{Result, error};
 
 use crate::driver::{OfiDriver, Ready};
 use crate::memory::{SINK, SOURCE};
+use crate::offer::Offer;
 use crate::operations::Operation;
 use crate::peers::State;
 use crate::port::{Request, Span};
 
-/// The receives that are kept posted, and the most bytes that they grow to in a flood.
-pub const RECEIVES: usize = 4;
-const FLOOD_BYTES: usize = 6 << 20;
+/// The most bytes that posted receives grow to in a flood.
+const FLOOD_BYTES: usize = 4 << 20;
 /// Buffers are allocated and registered this many at a time.
 const BLOCK: usize = 16;
 
@@ -44,6 +44,7 @@ pub struct Packets {
     free: Vec<Buffer>,
     /// How many buffers serve for receiving, and how many may.
     pub receives: usize,
+    least_receives: usize,
     most_receives: usize,
     /// Receive buffers to post.
     pub spent: Vec<Buffer>,
@@ -54,11 +55,14 @@ pub struct Packets {
 }
 
 impl Packets {
-    pub fn new(size: usize, inject_size: Option<usize>, receive_depth: usize) -> Self {
+    pub fn new(offer: &Offer) -> Self {
         let mut packets = Packets::default();
-        (packets.size, packets.inject_below) = (size, inject_size.map_or(0, |most| most + 1));
+        packets.size = offer.limits().max_packet;
+        packets.inject_below = if offer.quirks.durable_inject { offer.inject_size + 1 } else { 0 };
+        packets.least_receives = offer.quirks.min_receives;
         // Some of the queue is left for bulk receives.
-        packets.most_receives = (FLOOD_BYTES / size).min((3 * receive_depth).div_ceil(4));
+        let depth = if offer.quirks.hoards { usize::MAX } else { (3 * offer.depths.1).div_ceil(4) };
+        packets.most_receives = depth.min(FLOOD_BYTES / packets.size);
         packets
     }
 
@@ -125,10 +129,11 @@ impl OfiDriver {
     /// finds no receive, at kilobytes for each packet, so a flood must be taken as fast as it comes.
     #[inline(never)]
     pub fn repost_receives(&mut self) -> Result<()> {
-        let Packets { receives, spent, free, .. } = &mut self.packets;
+        let Packets { receives, least_receives, spent, free, .. } = &mut self.packets;
         if spent.len() == *receives {
-            self.add_receives(self.packets.receives)?;
-        } else if *receives > RECEIVES && spent.len() <= *receives / 4 {
+            let more = if self.port.offer().quirks.hoards { usize::MAX } else { *receives };
+            self.add_receives(more)?;
+        } else if receives > least_receives && spent.len() <= *receives / 4 {
             // Fewer stay in the cache.
             free.extend(spent.pop());
             *receives -= 1;

@@ -27,12 +27,14 @@ pub struct Quirks {
     pub max_packet: usize,
     /// The longest payload that moves faster in packets than as a bulk send.
     pub max_pushed: usize,
-    /// How many receives it takes, if that is more than it says.
-    pub min_receive_depth: usize,
+    /// The fewest receives to keep posted.
+    pub min_receives: usize,
     /// How many bulk sends may arrive before their receives.
     pub early_bulk: u8,
     /// `fi_inject` hands the packet over before it returns.
     pub durable_inject: bool,
+    /// It takes any number of receives, and spends 32 KiB on each packet that finds none.
+    pub hoards: bool,
     /// Whatever needs progress makes the completion queue's descriptor readable.
     pub wakes: bool,
     /// Having that descriptor slows every message down.
@@ -59,9 +61,10 @@ const NIC: Quirks = Quirks {
     reach: Reach::Nic,
     max_packet: 8 << 10,
     max_pushed: 16 << 10,
-    min_receive_depth: 0,
+    min_receives: 4,
     early_bulk: 8,
     durable_inject: false,
+    hoards: false,
     wakes: false,
     slow_to_wake: false,
     read_to_flush: false,
@@ -81,6 +84,8 @@ const IP: Quirks = Quirks {
     early_bulk: 0,
     ..NIC
 };
+
+const RXD_SPIN_COUNT: usize = 128;
 
 /// The known providers, best first.
 const KNOWN: &[Quirks] = &[
@@ -115,7 +120,18 @@ const KNOWN: &[Quirks] = &[
     // After tcp, since without its own hardware it runs on sockets of any interface.
     Quirks { name: "psm3", wire: "Ethernet or RoCE", ..NIC },
     Quirks { name: "sockets", entangled: true, lazy: true, ..IP },
-    Quirks { name: "udp", wire: "udp", broken_atomics: true, max_unsegmented: 1280, ..IP },
+    Quirks {
+        name: "udp",
+        wire: "udp",
+        max_packet: (16 << 10) + 256,
+        max_pushed: 16 << 10,
+        // Matching a packet that found no receive misdirects the segments of a later transfer. So
+        // there is a receive for every datagram that one progress reads.
+        min_receives: RXD_SPIN_COUNT,
+        broken_atomics: true,
+        max_unsegmented: 1280,
+        ..IP
+    },
 ];
 
 /// The place in order of preference, and the quirks, of a provider such as `tcp;ofi_rxm`.
@@ -127,12 +143,8 @@ pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     if provider == "tcp" && version < (2, 0) {
         quirks.early_bulk = 0;
     }
-    if provider == "shm" && version < (2, 0) {
-        quirks.must_fetch = true;
-    } else if provider == "shm" {
-        // Each progress empties a queue of 1,024 packets, and buffers those that find no receive.
-        quirks.min_receive_depth = 2048;
-    }
+    quirks.must_fetch = provider == "shm" && version < (2, 0);
+    quirks.hoards = provider == "shm" && version > (1, 17);
     // rxm then has tcp use epoll instead of poll, which adds a fifth to a short message's latency.
     quirks.slow_to_wake = provider == "tcp;ofi_rxm" && version == (1, 17);
     (place.unwrap_or(KNOWN.len()), quirks)
@@ -158,6 +170,7 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
     ]
     .map(String::from)
     .to_vec();
+    settings.push(format!("FI_OFI_RXD_SPIN_COUNT={RXD_SPIN_COUNT}"));
     // This version receives from tcp straight into our buffers, so long messages need neither a
     // handshake nor room in rxm's own 2,048 buffers. Over verbs they do.
     if version == (1, 17) {
@@ -167,6 +180,10 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
             // Sizes a queue that over tcp can overflow without harm, at 12 KiB for each.
             settings.push("FI_UNIVERSE_SIZE=32".into());
         }
+    }
+    if version > (1, 17) {
+        // The packets that one progress can find without a receive.
+        settings.push("FI_SHM_RX_SIZE=256".into());
     }
     // These providers talk only within one UUID, and a guest has another job.
     if !options.guests {

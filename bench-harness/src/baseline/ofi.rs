@@ -31,6 +31,7 @@ pub(super) struct Libfabric {
     /// The partner's exposed area: its address and key.
     far: (u64, u64),
     max_inject: Option<usize>,
+    max_overlapped: usize,
     tag: u64,
 }
 
@@ -170,6 +171,7 @@ impl Bare for Libfabric {
             idle: contexts.iter_mut().map(|context| context.as_mut_ptr() as *mut c_void).collect(),
             _contexts: contexts,
             max_inject: endpoint.max_inject(),
+            max_overlapped: endpoint.max_overlapped(),
             tag: TAG & endpoint.tag_mask(),
             endpoint,
             areas,
@@ -202,6 +204,9 @@ impl Bare for Libfabric {
             self.start_send(self.tag(matching), len)?;
             if matching == Matching::Synchronous {
                 self.start_receive(self.receipt_tag(), 0)?;
+            }
+            if len > self.max_overlapped {
+                self.complete_all()?;
             }
         }
         self.complete_all()
