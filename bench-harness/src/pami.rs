@@ -2,7 +2,8 @@
 
 use std::any::Any;
 
-use ::pami::{Beneath, Calls, Context, Paths};
+pub(crate) use transport_pami_layer::Context;
+use transport_pami_layer::{Beneath, Calls, Paths};
 
 pub(crate) const NAME: &str = "pami";
 /// The back end that it runs on.

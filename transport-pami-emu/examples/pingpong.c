@@ -46,7 +46,8 @@ static void hit(pami_context_t context) {
   pami_send_t send = {.send = {.data = {outgoing, bytes}, .dispatch = BALL, .dest = partner},
                       .events = {.local_fn = on_sent}};
   sending += bytes > immediate_max;
-  check(bytes > immediate_max ? PAMI_Send(context, &send) : PAMI_Send_immediate(context, &send.send));
+  check(bytes > immediate_max ? PAMI_Send(context, &send)
+                              : PAMI_Send_immediate(context, &send.send));
 }
 
 static int ascending(const void *a, const void *b) {

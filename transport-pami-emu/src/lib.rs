@@ -28,40 +28,6 @@
 //! # Ok::<(), transport::Error>(())
 //! ```
 
-mod as_ops;
 mod c;
-mod client;
-mod collective;
-mod configuration;
-mod context;
-mod dispatch;
-mod endpoint;
-mod event;
-mod fence;
-mod geometry;
-mod hints;
-mod ledger;
-mod paths;
-mod rma;
-mod rmw;
-mod scope;
-mod send;
-mod types;
-mod work;
 
-pub use client::Client;
-pub use collective::{Counts, Kind, Side, Xfer};
-pub use configuration::{Attribute, Value};
-pub use context::{Context, SharedContext};
-pub use dispatch::{Incoming, MAX_DISPATCH, Recv};
-pub use endpoint::{MAX_CONTEXTS, pack_endpoint, unpack_endpoint};
-pub use event::{Event, Events};
-pub use geometry::{Geometry, Members};
-pub use hints::{Hint, Hints};
-pub use paths::{Beneath, Calls, Paths};
-pub use rma::Target;
-pub use rmw::{Rmw, Update};
-pub use scope::Scope;
-pub use send::Envelope;
-pub use types::{DataFunction, Element, Stream, Type, TypeBuilder};
-pub use work::{Progress, WorkQueue};
+pub use transport_pami_layer::*;

@@ -112,7 +112,7 @@ impl Turn<'_> {
         }
         let first = self.reported(options.init())?;
         match self.column.backend == pami::NAME {
-            true => self.run_on(self.reported(::pami::Context::over(first))?),
+            true => self.run_on(self.reported(pami::Context::over(first))?),
             false => self.run_on(first),
         }
     }

@@ -192,9 +192,9 @@ functions! {
         let to = Stream { ty: &target_type, offset: target_offset, len };
         let (source, from_origin) = source.around(from.reach()?, "the source")?;
         let (mut target, to_origin) = target.around(to.reach()?, "the destination")?;
-        let aliased = crate::types::overlap(&source, &target);
         let mut packed = from.pack(&source, from_origin)?;
-        if aliased {
+        if source.as_raw().addr().abs_diff(target.as_raw().addr()) < source.len().max(target.len()) {
+            // They may overlap.
             packed.to_mut();
         }
         to.unpack(&mut target, to_origin, &packed, &Function { word, cookie }.resolve()?)

@@ -28,10 +28,13 @@ static void set_part(lists_t *lists, size_t member, size_t count, size_t displac
 }
 
 /* The collectives that only move data. Either side may have holes. */
-static void movement(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t send_step, size_t recv_step, placing_t placing) {
-  int gathers = kind >= PAMI_XFER_GATHER && kind <= PAMI_XFER_GATHERV_INT, scatters = kind >= PAMI_XFER_SCATTER && kind <= PAMI_XFER_SCATTERV_INT;
+static void movement(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t send_step,
+                     size_t recv_step, placing_t placing) {
+  int gathers = kind >= PAMI_XFER_GATHER && kind <= PAMI_XFER_GATHERV_INT,
+      scatters = kind >= PAMI_XFER_SCATTER && kind <= PAMI_XFER_SCATTERV_INT;
   int all_to_all = kind >= PAMI_XFER_ALLTOALL, personal = scatters || all_to_all;
-  int varies = kind != PAMI_XFER_GATHER && kind != PAMI_XFER_SCATTER && kind != PAMI_XFER_ALLGATHER && kind != PAMI_XFER_ALLTOALL;
+  int varies = kind != PAMI_XFER_GATHER && kind != PAMI_XFER_SCATTER &&
+               kind != PAMI_XFER_ALLGATHER && kind != PAMI_XFER_ALLTOALL;
   size_t me = seat->rank, root = n % seat->size, used = 2 * (seat->size * (n + 3) + 1);
   int *sent = malloc(3 * used * sizeof(int)), *got = sent + used, *model = got + used;
   if (placing == IN_PLACE && (gathers || scatters) && me != root) placing = APART;
@@ -42,30 +45,40 @@ static void movement(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t
   lists_t s, r;
   for (size_t peer = 0; peer < seat->size; peer++) {
     size_t at = varies ? (seat->size - 1 - peer) * (n + 3) + 1 : peer * n;
-    set_part(&s, peer, n + (varies ? ((scatters ? 0 : me) + (personal ? peer : 0)) % 3 : 0), personal ? at : 0);
-    set_part(&r, peer, n + (varies ? ((scatters ? 0 : peer) + (personal ? me : 0)) % 3 : 0), scatters ? 0 : at);
+    set_part(&s, peer, n + (varies ? ((scatters ? 0 : me) + (personal ? peer : 0)) % 3 : 0),
+             personal ? at : 0);
+    set_part(&r, peer, n + (varies ? ((scatters ? 0 : peer) + (personal ? me : 0)) % 3 : 0),
+             scatters ? 0 : at);
   }
   int from_got = placing == IN_PLACE && !scatters;
   for (size_t peer = 0; peer < (personal ? seat->size : 1); peer++)
     for (size_t i = 0; i < s.counts[peer]; i++) {
-      if (from_got) got[(r.displacements[personal ? peer : me] + i) * recv_step] = value(me, peer, i);
-      else sent[(s.displacements[peer] + i) * send_step] = value(me, peer, i);
+      if (from_got)
+        got[(r.displacements[personal ? peer : me] + i) * recv_step] = value(me, peer, i);
+      else
+        sent[(s.displacements[peer] + i) * send_step] = value(me, peer, i);
     }
   memcpy(model, got, used * sizeof(int));
   for (size_t peer = 0; peer < seat->size; peer++) {
     if ((gathers && me != root) || (scatters && (peer != root || placing == IN_PLACE))) continue;
-    for (size_t i = 0; i < r.counts[peer]; i++) model[(r.displacements[peer] + i) * recv_step] = value(peer, personal ? me : 0, i);
+    for (size_t i = 0; i < r.counts[peer]; i++)
+      model[(r.displacements[peer] + i) * recv_step] = value(peer, personal ? me : 0, i);
   }
 
   pami_type_t holes = alternate(PAMI_TYPE_SIGNED_INT, sizeof(int));
-  pami_type_t st = send_step == 2 ? holes : PAMI_TYPE_SIGNED_INT, rt = recv_step == 2 ? holes : PAMI_TYPE_SIGNED_INT;
-  char *sb = from_got ? PAMI_IN_PLACE : (char *)sent, *rb = placing == IN_PLACE && scatters ? PAMI_IN_PLACE : (char *)got;
+  pami_type_t st = send_step == 2 ? holes : PAMI_TYPE_SIGNED_INT,
+              rt = recv_step == 2 ? holes : PAMI_TYPE_SIGNED_INT;
+  char *sb = from_got ? PAMI_IN_PLACE : (char *)sent,
+       *rb = placing == IN_PLACE && scatters ? PAMI_IN_PLACE : (char *)got;
   /* What only the root has is not looked at elsewhere. */
   if (me != root && gathers) rb = NULL, rt = NULL;
   if (me != root && scatters) sb = NULL, st = NULL;
   pami_endpoint_t at = seat->members[root];
   pami_xfer_t xfer = xfer_on(seat->geometry, kind);
-#define FORM(KIND, name, ...) case PAMI_XFER_##KIND: xfer.cmd.xfer_##name = (pami_##name##_t){__VA_ARGS__}; break
+#define FORM(KIND, name, ...)                              \
+  case PAMI_XFER_##KIND:                                   \
+    xfer.cmd.xfer_##name = (pami_##name##_t){__VA_ARGS__}; \
+    break
 #define S sb, st, s.counts[0]
 #define R rb, rt, r.counts[0]
   switch (kind) {
@@ -79,9 +92,12 @@ static void movement(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t
     FORM(ALLGATHERV, allgatherv, S, rb, rt, r.counts, r.displacements);
     FORM(ALLGATHERV_INT, allgatherv_int, S, rb, rt, r.counts_int, r.displacements_int);
     FORM(ALLTOALL, alltoall, S, R);
-    FORM(ALLTOALLV, alltoallv, sb, st, s.counts, s.displacements, rb, rt, r.counts, r.displacements);
-    FORM(ALLTOALLV_INT, alltoallv_int, sb, st, s.counts_int, s.displacements_int, rb, rt, r.counts_int, r.displacements_int);
-    default: CHECK(!"a collective that moves data");
+    FORM(ALLTOALLV, alltoallv, sb, st, s.counts, s.displacements, rb, rt, r.counts,
+         r.displacements);
+    FORM(ALLTOALLV_INT, alltoallv_int, sb, st, s.counts_int, s.displacements_int, rb, rt,
+         r.counts_int, r.displacements_int);
+    default:
+      CHECK(!"a collective that moves data");
   }
   run_on(seat->context, xfer);
   CHECK(memcmp(got, model, used * sizeof(int)) == 0);
@@ -94,40 +110,55 @@ static int fold(int left, int right) { return (left & ~0xffff) | ((left + right)
 
 static void fold_all(void *target, void *source, size_t bytes, void *cookie) {
   CHECK(bytes % sizeof(int) == 0 && cookie == &client);
-  for (size_t i = 0; i < bytes / sizeof(int); i++) ((int *)target)[i] = fold(((int *)target)[i], ((int *)source)[i]);
+  for (size_t i = 0; i < bytes / sizeof(int); i++)
+    ((int *)target)[i] = fold(((int *)target)[i], ((int *)source)[i]);
 }
 
 /* A broadcast, or a reduction by a sum or the user's function. */
-static void combination(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t step, placing_t placing, int variant) {
-  size_t me = seat->rank, root = n % seat->size, counts[MOST], total = 0, first = 0, kept = n, from = 0, to = seat->size;
+static void combination(const seat_t *seat, pami_xfer_type_t kind, size_t n, size_t step,
+                        placing_t placing, int variant) {
+  size_t me = seat->rank, root = n % seat->size, counts[MOST], total = 0, first = 0, kept = n,
+         from = 0, to = seat->size;
   for (size_t peer = 0; peer < seat->size; peer++) {
     if (peer == me) first = total;
     total += counts[peer] = n + peer % 2;
   }
-  if (kind == PAMI_XFER_REDUCE_SCATTER) kept = counts[me];
-  else total = n, first = 0;
+  if (kind == PAMI_XFER_REDUCE_SCATTER)
+    kept = counts[me];
+  else
+    total = n, first = 0;
   if (kind == PAMI_XFER_SCAN) to = me + !variant;
   if (kind == PAMI_XFER_BROADCAST) from = root, to = root + 1, placing = ALIASED;
   if (kind == PAMI_XFER_REDUCE && me != root) kept = 0, placing = APART;
-  int *sent = malloc((4 * total + 1) * sizeof(int)), *got = placing == APART ? sent + 2 * total : sent;
-  for (size_t i = 0; i < 4 * total; i++) sent[i] = i < step * total && i % step == 0 ? value(me, 0, i / step) : GAP;
+  int *sent = malloc((4 * total + 1) * sizeof(int)),
+      *got = placing == APART ? sent + 2 * total : sent;
+  for (size_t i = 0; i < 4 * total; i++)
+    sent[i] = i < step * total && i % step == 0 ? value(me, 0, i / step) : GAP;
 
-  pami_type_t holes = alternate(PAMI_TYPE_SIGNED_INT, sizeof(int)), type = step == 2 ? holes : PAMI_TYPE_SIGNED_INT;
-  char *sb = placing == IN_PLACE ? PAMI_IN_PLACE : total ? (char *)sent : NULL, *rb = total ? (char *)got : NULL;
+  pami_type_t holes = alternate(PAMI_TYPE_SIGNED_INT, sizeof(int)),
+              type = step == 2 ? holes : PAMI_TYPE_SIGNED_INT;
+  char *sb = placing == IN_PLACE ? PAMI_IN_PLACE
+             : total             ? (char *)sent
+                                 : NULL,
+       *rb = total ? (char *)got : NULL;
   pami_data_function op = variant ? fold_all : PAMI_DATA_SUM;
   pami_xfer_t xfer = xfer_on(seat->geometry, kind);
   switch (kind) {
     FORM(BROADCAST, broadcast, seat->members[root], rb, type, n);
-    FORM(REDUCE, reduce, seat->members[root], sb, type, n, me == root ? rb : NULL, type, n, op, &client, 0);
+    FORM(REDUCE, reduce, seat->members[root], sb, type, n, me == root ? rb : NULL, type, n, op,
+         &client, 0);
     FORM(ALLREDUCE, allreduce, sb, type, n, rb, type, n, op, &client, 0);
     FORM(SCAN, scan, sb, type, n, rb, type, n, op, &client, variant);
     FORM(REDUCE_SCATTER, reduce_scatter, sb, type, total, rb, type, counts, op, &client, 0);
-    default: CHECK(!"a collective that combines");
+    default:
+      CHECK(!"a collective that combines");
   }
   run_on(seat->context, xfer);
   for (size_t i = 0; i < kept && from < to; i++) {
     int expected = value(from, 0, first + i);
-    for (size_t peer = from + 1; peer < to; peer++) expected = variant ? fold(expected, value(peer, 0, first + i)) : expected + value(peer, 0, first + i);
+    for (size_t peer = from + 1; peer < to; peer++)
+      expected = variant ? fold(expected, value(peer, 0, first + i))
+                         : expected + value(peer, 0, first + i);
     CHECK(got[i * step] == expected && (step == 1 || got[i * step + 1] == GAP));
   }
   OK(PAMI_Type_destroy(&holes));
@@ -140,9 +171,12 @@ static void rounds(const seat_t *seat, int first, int last) {
   for (int r = first; r <= last; r++)
     for (pami_xfer_type_t kind = 0; kind < PAMI_XFER_AMBROADCAST; kind++) {
       size_t n = lengths[r % 4], step = 1 + r / 6;
-      if (kind == PAMI_XFER_BARRIER) run_on(seat->context, xfer_on(seat->geometry, kind));
-      else if (kind <= PAMI_XFER_REDUCE || kind >= PAMI_XFER_SCAN) combination(seat, kind, n, step, r % 3, r / 2 % 2);
-      else movement(seat, kind, n, r % 3 == APART ? 1 + r / 3 % 2 : step, step, r % 3);
+      if (kind == PAMI_XFER_BARRIER)
+        run_on(seat->context, xfer_on(seat->geometry, kind));
+      else if (kind <= PAMI_XFER_REDUCE || kind >= PAMI_XFER_SCAN)
+        combination(seat, kind, n, step, r % 3, r / 2 % 2);
+      else
+        movement(seat, kind, n, r % 3 == APART ? 1 + r / 3 % 2 : step, step, r % 3);
     }
 }
 
@@ -182,7 +216,8 @@ static void on_part_of_a_parent(void) {
   pami_geometry_range_t ranges[] = {{tasks - 1, tasks - 1}, {1, tasks - 2}};
   int made = 0;
   for (size_t i = 0; i < seat.size; i++) seat.members[i] = i ? i : tasks - 1;
-  OK(PAMI_Geometry_create_taskrange(client, 0, NULL, 0, task ? &seat.geometry : NULL, world, 1, ranges, tasks > 2 ? 2 : 1, contexts[0], tick, &made));
+  OK(PAMI_Geometry_create_taskrange(client, 0, NULL, 0, task ? &seat.geometry : NULL, world, 1,
+                                    ranges, tasks > 2 ? 2 : 1, contexts[0], tick, &made));
   CHECK((seat.geometry != PAMI_GEOMETRY_NULL) == (task != 0));
   AWAIT(contexts[0], made);
   if (task != 0) use_and_destroy(seat);
@@ -194,8 +229,10 @@ static void on_a_list_of_second_contexts(void) {
   pami_configuration_t tuning = {PAMI_GEOMETRY_OPTIMIZE, {1}};
   int made = 0;
   for (size_t i = 0; i < tasks; i++) seat.members[i] = endpoint(list[i] = tasks - 1 - i, 1);
-  INVALID(PAMI_Geometry_create_tasklist(client, 1, NULL, 0, &seat.geometry, PAMI_GEOMETRY_NULL, 0, list, tasks, contexts[0], tick, &made));
-  OK(PAMI_Geometry_create_tasklist(client, 1, &tuning, 1, &seat.geometry, PAMI_GEOMETRY_NULL, 1, list, tasks, contexts[0], tick, &made));
+  INVALID(PAMI_Geometry_create_tasklist(client, 1, NULL, 0, &seat.geometry, PAMI_GEOMETRY_NULL, 0,
+                                        list, tasks, contexts[0], tick, &made));
+  OK(PAMI_Geometry_create_tasklist(client, 1, &tuning, 1, &seat.geometry, PAMI_GEOMETRY_NULL, 1,
+                                   list, tasks, contexts[0], tick, &made));
   OK(PAMI_Geometry_update(seat.geometry, &tuning, 1, contexts[0], tick, &made));
   AWAIT(contexts[0], made == 2);
   use_and_destroy(seat);
@@ -207,7 +244,8 @@ static void on_all_contexts(void) {
     pami_geometry_range_t all = {0, tasks - 1};
     int made = 0;
     for (size_t i = 0; i < seat.size; i++) seat.members[i] = endpoint(i / 2, i % 2);
-    OK(PAMI_Geometry_create_taskrange(client, PAMI_ALL_CONTEXTS, NULL, 0, &seat.geometry, PAMI_GEOMETRY_NULL, 1, &all, 1, contexts[0], tick, &made));
+    OK(PAMI_Geometry_create_taskrange(client, PAMI_ALL_CONTEXTS, NULL, 0, &seat.geometry,
+                                      PAMI_GEOMETRY_NULL, 1, &all, 1, contexts[0], tick, &made));
     AWAIT(contexts[0], made);
     use_and_destroy(seat);
   }
@@ -219,9 +257,11 @@ static void on_a_list_of_endpoints(void) {
   pami_context_t context = contexts[task % 2];
   int made = 0;
   for (size_t i = 0; i < tasks; i++) seat.members[i] = endpoint(i, i % 2);
-  INVALID(PAMI_Geometry_create_endpointlist(client, NULL, 0, &seat.geometry, 2, seat.members, seat.size, context, tick, &made));
+  INVALID(PAMI_Geometry_create_endpointlist(client, NULL, 0, &seat.geometry, 2, seat.members,
+                                            seat.size, context, tick, &made));
   seat.members[tasks] = endpoint(0, 1);
-  OK(PAMI_Geometry_create_endpointlist(client, NULL, 0, &seat.geometry, 2, seat.members, seat.size, context, tick, &made));
+  OK(PAMI_Geometry_create_endpointlist(client, NULL, 0, &seat.geometry, 2, seat.members, seat.size,
+                                       context, tick, &made));
   AWAIT(context, made);
   use_and_destroy(seat);
 }
@@ -233,11 +273,15 @@ static void algorithms_are_listed(void) {
     pami_metadata_t metadata;
     OK(PAMI_Geometry_algorithms_num(world, kind, lengths));
     CHECK(lengths[0] == (kind < PAMI_XFER_AMBROADCAST) && lengths[1] == 0);
-    pami_result_t result = PAMI_Geometry_algorithms_query(world, kind, &algorithm, &metadata, 1, NULL, NULL, 0);
+    pami_result_t result =
+        PAMI_Geometry_algorithms_query(world, kind, &algorithm, &metadata, 1, NULL, NULL, 0);
     CHECK(result == (lengths[0] ? PAMI_SUCCESS : PAMI_UNIMPL));
-    CHECK(!lengths[0] || (*metadata.name && metadata.check_correct.values.inplace && !metadata.check_correct.values.checkrequired && metadata.min_align_perf == 1));
+    CHECK(!lengths[0] ||
+          (*metadata.name && metadata.check_correct.values.inplace &&
+           !metadata.check_correct.values.checkrequired && metadata.min_align_perf == 1));
   }
-  CHECK(PAMI_AMCollective_dispatch_set(contexts[0], 0, 0, (pami_dispatch_callback_function){0}, NULL, (pami_collective_hint_t){0}) == PAMI_UNIMPL);
+  CHECK(PAMI_AMCollective_dispatch_set(contexts[0], 0, 0, (pami_dispatch_callback_function){0},
+                                       NULL, (pami_collective_hint_t){0}) == PAMI_UNIMPL);
   pami_xfer_t xfer = xfer_on(world, PAMI_XFER_BROADCAST);
   xfer.cmd.xfer_broadcast = (pami_broadcast_t){endpoint(0, 1), (char *)&xfer, PAMI_TYPE_BYTE, 1};
   INVALID(PAMI_Collective(contexts[0], &xfer));
@@ -246,6 +290,8 @@ static void algorithms_are_listed(void) {
 }
 
 int main(int argc, char **argv) {
-  static const test_case cases[] = {CASE(on_the_world), CASE(on_part_of_a_parent), CASE(on_a_list_of_second_contexts), CASE(on_all_contexts), CASE(on_a_list_of_endpoints), CASE(algorithms_are_listed)};
+  static const test_case cases[] = {
+      CASE(on_the_world),    CASE(on_part_of_a_parent),    CASE(on_a_list_of_second_contexts),
+      CASE(on_all_contexts), CASE(on_a_list_of_endpoints), CASE(algorithms_are_listed)};
   return run_cases(argc, argv, cases, COUNT(cases));
 }

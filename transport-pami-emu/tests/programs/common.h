@@ -11,7 +11,8 @@
 #define OK(call) CHECK((call) == PAMI_SUCCESS)
 #define INVALID(call) CHECK((call) == PAMI_INVAL)
 #define COUNT(array) (sizeof(array) / sizeof *(array))
-#define CASE(name) {#name, name}
+#define CASE(name) \
+  { #name, name }
 
 static pami_client_t client;
 static pami_context_t contexts[2];
@@ -22,7 +23,8 @@ static const char *running = "start";
 static inline void fail(const char *file, int line, const char *what) {
   char text[400];
   PAMI_Error_text(text, sizeof text);
-  fprintf(stderr, "task %zu in %s, %s:%d: %s\n  last error: %s\n", task, running, file, line, what, text);
+  fprintf(stderr, "task %zu in %s, %s:%d: %s\n  last error: %s\n", task, running, file, line, what,
+          text);
   _exit(1);
 }
 
@@ -47,23 +49,23 @@ static inline void tick(pami_context_t context, void *cookie, pami_result_t resu
 }
 
 /* Advances just one context, as real programs do. */
-#define AWAIT(context, condition)                \
-  do {                                           \
-    double deadline = PAMI_Wtime(client) + 60;   \
-    while (!(condition)) {                       \
-      OK(PAMI_Context_advance(context, 1));      \
-      CHECK(PAMI_Wtime(client) < deadline);      \
-    }                                            \
+#define AWAIT(context, condition)              \
+  do {                                         \
+    double deadline = PAMI_Wtime(client) + 60; \
+    while (!(condition)) {                     \
+      OK(PAMI_Context_advance(context, 1));    \
+      CHECK(PAMI_Wtime(client) < deadline);    \
+    }                                          \
   } while (0)
 
 /* Waits without a call of PAMI's that could make progress. */
-#define COMPUTE_UNTIL(condition)                 \
-  do {                                           \
-    double deadline = PAMI_Wtime(client) + 60;   \
-    while (!(condition)) {                       \
-      usleep(200);                               \
-      CHECK(PAMI_Wtime(client) < deadline);      \
-    }                                            \
+#define COMPUTE_UNTIL(condition)               \
+  do {                                         \
+    double deadline = PAMI_Wtime(client) + 60; \
+    while (!(condition)) {                     \
+      usleep(200);                             \
+      CHECK(PAMI_Wtime(client) < deadline);    \
+    }                                          \
   } while (0)
 
 static inline pami_xfer_t xfer_on(pami_geometry_t geometry, pami_xfer_type_t type) {
@@ -100,14 +102,17 @@ static inline pami_dispatch_hint_t no_hints(void) {
   return hints;
 }
 
-static inline pami_result_t set_handler(pami_context_t context, size_t id, pami_dispatch_p2p_function handler, void *cookie, pami_dispatch_hint_t hints) {
+static inline pami_result_t set_handler(pami_context_t context, size_t id,
+                                        pami_dispatch_p2p_function handler, void *cookie,
+                                        pami_dispatch_hint_t hints) {
   pami_dispatch_callback_function function;
   function.p2p = handler;
   return PAMI_Dispatch_set(context, id, function, cookie, hints);
 }
 
 /* Its hints hold rubbish, as they do in real programs. */
-static inline pami_send_immediate_t message(pami_endpoint_t dest, size_t id, const void *header, size_t header_size, const void *data, size_t size) {
+static inline pami_send_immediate_t message(pami_endpoint_t dest, size_t id, const void *header,
+                                            size_t header_size, const void *data, size_t size) {
   pami_send_immediate_t it;
   memset(&it, 0xff, sizeof it);
   it.header.iov_base = (void *)header;
@@ -119,7 +124,9 @@ static inline pami_send_immediate_t message(pami_endpoint_t dest, size_t id, con
   return it;
 }
 
-static inline unsigned char pattern_at(size_t seed, size_t i) { return (unsigned char)(seed * 89 + i * 7 + i / 251); }
+static inline unsigned char pattern_at(size_t seed, size_t i) {
+  return (unsigned char)(seed * 89 + i * 7 + i / 251);
+}
 
 static inline unsigned char *patterned(size_t seed, size_t size) {
   unsigned char *bytes = (unsigned char *)malloc(size + 1);

@@ -42,7 +42,8 @@ impl Program {
         let path = folder.path().join("program");
         output_of(
             Command::new(if source.ends_with(".cpp") { "c++" } else { "cc" })
-                .args(["-Wall", "-Werror", "-pthread", "-o"])
+                // Cargo's LD_LIBRARY_PATH, which may hold an older build, must not come first.
+                .args(["-Wall", "-Werror", "-pthread", "-Wl,--disable-new-dtags", "-o"])
                 .args([&path, &Path::new(CRATE).join(source)])
                 .args(flags.split_whitespace()),
         );

@@ -12,9 +12,11 @@ static void queries_answer(void) {
   CHECK(gethostname(host, sizeof host) == 0 && strcmp(host, VALUE(PROCESSOR_NAME).chararray) == 0);
   CHECK(VALUE(NUM_LOCAL_TASKS).intval == tasks && VALUE(LOCAL_TASKS).intarray[task] == task);
   CHECK(VALUE(MEM_SIZE).intval == (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) >> 20);
-  CHECK(VALUE(MEMREGION_SIZE).intval <= sizeof(pami_memregion_t) && VALUE(NUM_CONTEXTS).intval >= 2);
+  CHECK(VALUE(MEMREGION_SIZE).intval <= sizeof(pami_memregion_t) &&
+        VALUE(NUM_CONTEXTS).intval >= 2);
   double before = PAMI_Wtime(client), ticks = PAMI_Wtimebase(client), after = PAMI_Wtime(client);
-  CHECK(before - 1e-6 <= ticks * VALUE(WTICK).doubleval && ticks / VALUE(WTIMEBASE_MHZ).intval / 1e6 <= after + 1e-6);
+  CHECK(before - 1e-6 <= ticks * VALUE(WTICK).doubleval &&
+        ticks / VALUE(WTIMEBASE_MHZ).intval / 1e6 <= after + 1e-6);
 
   pami_configuration_t ids = {PAMI_CONTEXT_DISPATCH_ID_MAX}, unknown = {PAMI_ATTRIBUTE_NAME_EXT};
   OK(PAMI_Context_query(contexts[0], &ids, 1));
@@ -32,7 +34,8 @@ static void queries_answer(void) {
   CHECK(PAMI_Extension_open(client, "EXT_torus_network", &extension) == PAMI_UNIMPL);
 }
 
-static void on_message(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_message(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                       const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   INVALID(PAMI_Context_advance(context, 1));
   INVALID(PAMI_Context_destroyv(&context, 1));
   *(int *)cookie += *(const int *)data;
@@ -61,8 +64,10 @@ static void clients_are_apart_and_contexts_come_again(void) {
     pami_xfer_t foreign = xfer_on(world, PAMI_XFER_BARRIER);
     INVALID(PAMI_Collective(context, &foreign));
     pami_context_t stale = context;
-    if (round == 1) OK(PAMI_Context_destroyv(&context, 1));
-    else OK(PAMI_Client_destroy(&second));
+    if (round == 1)
+      OK(PAMI_Context_destroyv(&context, 1));
+    else
+      OK(PAMI_Client_destroy(&second));
     INVALID(PAMI_Context_advance(stale, 1));
     barrier();
   }
@@ -113,7 +118,10 @@ static void null_and_made_up_arguments_are_invalid(void) {
   INVALID(PAMI_Memregion_destroy(c, NULL));
   INVALID(PAMI_Geometry_destroy(client, &geometry, c, NULL, NULL));
   OK(set_handler(c, 1, on_message, NULL, no_hints()));
-  pami_send_t sends[] = {{message(tasks, 1, NULL, 0, NULL, 0)}, {message(0, 1, NULL, 8, NULL, 0)}, {message(0, 1, NULL, 0, text, -1)}, {message(0, 1, NULL, 0, NULL, 8)}};
+  pami_send_t sends[] = {{message(tasks, 1, NULL, 0, NULL, 0)},
+                         {message(0, 1, NULL, 8, NULL, 0)},
+                         {message(0, 1, NULL, 0, text, -1)},
+                         {message(0, 1, NULL, 0, NULL, 8)}};
   for (size_t i = 0; i < COUNT(sends); i++) {
     INVALID(PAMI_Send(c, &sends[i]));
     INVALID(PAMI_Send_immediate(c, &sends[i].send));
@@ -152,32 +160,50 @@ static void types_follow_their_cursor(void) {
   OK(PAMI_Type_deserialize(&copy, bytes, size));
   free(bytes);
   /* Blocks at 4, 1 and -1, every 7 bytes. */
-  OK(PAMI_Type_transform_data(memory + 1, copy, 1, packed, PAMI_TYPE_BYTE, 0, 10, PAMI_DATA_COPY, NULL));
+  OK(PAMI_Type_transform_data(memory + 1, copy, 1, packed, PAMI_TYPE_BYTE, 0, 10, PAMI_DATA_COPY,
+                              NULL));
   CHECK(strcmp(packed, "gcdabmnjkh") == 0);
-  INVALID(PAMI_Type_transform_data(memory + 1, copy, 0, memory + 1, copy, 0, 6, PAMI_DATA_SUM, NULL));
+  INVALID(
+      PAMI_Type_transform_data(memory + 1, copy, 0, memory + 1, copy, 0, 6, PAMI_DATA_SUM, NULL));
 }
 
 /* target op source, on one element. */
-#define EXPECT(TYPE, c_type, op, target, source, result)                                          \
-  do {                                                                                            \
-    c_type into = target, from = source;                                                          \
-    OK(PAMI_Type_transform_data(&from, PAMI_TYPE_##TYPE, 0, &into, PAMI_TYPE_##TYPE, 0, sizeof into, PAMI_DATA_##op, NULL)); \
-    CHECK(into == (c_type)(result));                                                              \
+#define EXPECT(TYPE, c_type, op, target, source, result)                                \
+  do {                                                                                  \
+    c_type into = target, from = source;                                                \
+    OK(PAMI_Type_transform_data(&from, PAMI_TYPE_##TYPE, 0, &into, PAMI_TYPE_##TYPE, 0, \
+                                sizeof into, PAMI_DATA_##op, NULL));                    \
+    CHECK(into == (c_type)(result));                                                    \
   } while (0)
-#define REAL(TYPE, c_type)                            \
-  EXPECT(TYPE, c_type, SUM, 6, -3, 3);                \
-  EXPECT(TYPE, c_type, PROD, 6, 3, 18);               \
+#define REAL(TYPE, c_type)                                   \
+  EXPECT(TYPE, c_type, SUM, 6, -3, 3);                       \
+  EXPECT(TYPE, c_type, PROD, 6, 3, 18);                      \
   EXPECT(TYPE, c_type, MAX, 6, -3, (c_type)-3 > 6 ? -3 : 6); \
   EXPECT(TYPE, c_type, MIN, 6, -3, (c_type)-3 > 6 ? 6 : -3); \
   EXPECT(TYPE, c_type, NOOP, 6, 3, 6)
-#define LOGICAL(TYPE, c_type) EXPECT(TYPE, c_type, LAND, 6, 1, 1); EXPECT(TYPE, c_type, LOR, 0, 2, 1); EXPECT(TYPE, c_type, LXOR, 6, 1, 0)
-#define INTEGER(TYPE, c_type) REAL(TYPE, c_type); LOGICAL(TYPE, c_type); EXPECT(TYPE, c_type, BAND, 6, 3, 2); EXPECT(TYPE, c_type, BOR, 6, 3, 7); EXPECT(TYPE, c_type, BXOR, 6, 3, 5)
-#define BOTH_SIGNS(TYPE, c_type) INTEGER(SIGNED_##TYPE, signed c_type); INTEGER(UNSIGNED_##TYPE, unsigned c_type)
-#define PAIR(TYPE, value_type, index_type)                                                        \
-  for (int most = 0; most < 2; most++) {                                                          \
-    struct { value_type value; index_type index; } into[] = {{1, 5}, {1, 5}, {1, 5}}, from[] = {{-2, 7}, {2, 8}, {1, 4}}; \
-    OK(PAMI_Type_transform_data(from, PAMI_TYPE_LOC_##TYPE, 0, into, PAMI_TYPE_LOC_##TYPE, 0, sizeof into, most ? PAMI_DATA_MAXLOC : PAMI_DATA_MINLOC, NULL)); \
-    CHECK(into[most].value == from[most].value && into[most].index == 7 + most && into[!most].index == 5 && into[2].index == 4); \
+#define LOGICAL(TYPE, c_type)          \
+  EXPECT(TYPE, c_type, LAND, 6, 1, 1); \
+  EXPECT(TYPE, c_type, LOR, 0, 2, 1);  \
+  EXPECT(TYPE, c_type, LXOR, 6, 1, 0)
+#define INTEGER(TYPE, c_type)          \
+  REAL(TYPE, c_type);                  \
+  LOGICAL(TYPE, c_type);               \
+  EXPECT(TYPE, c_type, BAND, 6, 3, 2); \
+  EXPECT(TYPE, c_type, BOR, 6, 3, 7);  \
+  EXPECT(TYPE, c_type, BXOR, 6, 3, 5)
+#define BOTH_SIGNS(TYPE, c_type)         \
+  INTEGER(SIGNED_##TYPE, signed c_type); \
+  INTEGER(UNSIGNED_##TYPE, unsigned c_type)
+#define PAIR(TYPE, value_type, index_type)                                                       \
+  for (int most = 0; most < 2; most++) {                                                         \
+    struct {                                                                                     \
+      value_type value;                                                                          \
+      index_type index;                                                                          \
+    } into[] = {{1, 5}, {1, 5}, {1, 5}}, from[] = {{-2, 7}, {2, 8}, {1, 4}};                     \
+    OK(PAMI_Type_transform_data(from, PAMI_TYPE_LOC_##TYPE, 0, into, PAMI_TYPE_LOC_##TYPE, 0,    \
+                                sizeof into, most ? PAMI_DATA_MAXLOC : PAMI_DATA_MINLOC, NULL)); \
+    CHECK(into[most].value == from[most].value && into[most].index == 7 + most &&                \
+          into[!most].index == 5 && into[2].index == 4);                                         \
   }
 
 static void data_functions_compute(void) {
@@ -195,19 +221,25 @@ static void data_functions_compute(void) {
   REAL(DOUBLE, double);
   EXPECT(SINGLE_COMPLEX, float complex, PROD, 1 + 2 * I, 3 + 4 * I, -5 + 10 * I);
   EXPECT(DOUBLE_COMPLEX, double complex, SUM, 1 + 2 * I, 3 + 4 * I, 4 + 6 * I);
-  PAIR(2INT, int, int) PAIR(2FLOAT, float, float) PAIR(2DOUBLE, double, double)
-  PAIR(SHORT_INT, short, int) PAIR(FLOAT_INT, float, int) PAIR(DOUBLE_INT, double, int) PAIR(LONG_INT, long, int)
+  PAIR(2INT, int, int)
+  PAIR(2FLOAT, float, float) PAIR(2DOUBLE, double, double) PAIR(SHORT_INT, short, int)
+      PAIR(FLOAT_INT, float, int) PAIR(DOUBLE_INT, double, int) PAIR(LONG_INT, long, int)
 #ifdef __x86_64__
-  REAL(LONG_DOUBLE, long double);
+          REAL(LONG_DOUBLE, long double);
   EXPECT(LONG_DOUBLE, long double, SUM, 1, 0x1p-60L, 1 + 0x1p-60L);
   PAIR(LONGDOUBLE_INT, long double, int)
 #endif
   double number = 1;
-  INVALID(PAMI_Type_transform_data(&number, PAMI_TYPE_DOUBLE, 0, &number, PAMI_TYPE_DOUBLE, 0, 8, PAMI_DATA_BAND, NULL));
-  INVALID(PAMI_Type_transform_data(&number, PAMI_TYPE_LOGICAL8, 0, &number, PAMI_TYPE_LOGICAL8, 0, 8, PAMI_DATA_SUM, NULL));
+  INVALID(PAMI_Type_transform_data(&number, PAMI_TYPE_DOUBLE, 0, &number, PAMI_TYPE_DOUBLE, 0, 8,
+                                   PAMI_DATA_BAND, NULL));
+  INVALID(PAMI_Type_transform_data(&number, PAMI_TYPE_LOGICAL8, 0, &number, PAMI_TYPE_LOGICAL8, 0,
+                                   8, PAMI_DATA_SUM, NULL));
 }
 
 int main(int argc, char **argv) {
-  static const test_case cases[] = {CASE(queries_answer), CASE(clients_are_apart_and_contexts_come_again), CASE(null_and_made_up_arguments_are_invalid), CASE(types_follow_their_cursor), CASE(data_functions_compute)};
+  static const test_case cases[] = {CASE(queries_answer),
+                                    CASE(clients_are_apart_and_contexts_come_again),
+                                    CASE(null_and_made_up_arguments_are_invalid),
+                                    CASE(types_follow_their_cursor), CASE(data_functions_compute)};
   return run_cases(argc, argv, cases, COUNT(cases));
 }

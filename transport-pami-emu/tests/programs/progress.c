@@ -44,16 +44,19 @@ static void on_got(pami_context_t context, void *cookie, pami_result_t result) {
   withdraw(context);
 }
 
-static void on_offer(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_offer(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                     const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   offer_t *offer = (offer_t *)header;
   CHECK(header_size == sizeof *offer && data != NULL && recv == NULL);
   transfer.partner = offer->waiting;
   expose(context, offer->size);
-  pami_rget_simple_t get = {.rma = {.dest = origin, .bytes = offer->size, .done_fn = on_got}, .rdma = {{&transfer.region, 0}, {&offer->region, 0}}};
+  pami_rget_simple_t get = {.rma = {.dest = origin, .bytes = offer->size, .done_fn = on_got},
+                            .rdma = {{&transfer.region, 0}, {&offer->region, 0}}};
   OK(PAMI_Rget(context, &get));
 }
 
-static void on_ack(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_ack(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                   const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   withdraw(context);
 }
 
@@ -70,7 +73,8 @@ static void rendezvous_between(size_t offering, size_t waiting, size_t fetching)
       for (size_t at = 0; at < sizes[i]; at++) transfer.memory[at] = pattern_at(sizes[i], at);
       offer_t offer = {.size = sizes[i], .waiting = endpoint(0, waiting)};
       memcpy(offer.region, transfer.region, sizeof offer.region);
-      pami_send_immediate_t it = message(endpoint(1, fetching), OFFER, &offer, sizeof offer, NULL, 0);
+      pami_send_immediate_t it =
+          message(endpoint(1, fetching), OFFER, &offer, sizeof offer, NULL, 0);
       OK(PAMI_Send_immediate(contexts[offering], &it));
     }
     AWAIT(contexts[task == 0 ? waiting : fetching], transfer.finished > (int)i);
@@ -84,7 +88,8 @@ static void rendezvous_on_an_idle_context(void) { rendezvous_between(1, 0, 1); }
 
 static pthread_t main_thread;
 
-static void on_note(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_note(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                    const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   int *count = cookie;
   CHECK(pthread_equal(pthread_self(), main_thread));
   CHECK(*(const int *)header == (*count)++ && has_pattern(data, 1, size));
@@ -97,7 +102,8 @@ static int notes;
 static void flood_task_1(void) {
   unsigned char *data = patterned(1, 800);
   main_thread = pthread_self();
-  for (int id = 0; id < IDS; id++) OK(set_handler(contexts[0], NOTE + id, on_note, &notes, no_hints()));
+  for (int id = 0; id < IDS; id++)
+    OK(set_handler(contexts[0], NOTE + id, on_note, &notes, no_hints()));
   for (int i = 0; i < FLOOD && task == 0; i++) {
     pami_send_immediate_t it = message(1, NOTE + i % IDS, &i, sizeof i, data, 800);
     OK(PAMI_Send_immediate(contexts[0], &it));
@@ -111,7 +117,8 @@ static void await_flood(void) {
   AWAIT(contexts[0], notes == FLOOD);
 }
 
-static void on_address(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_address(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                       const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   memcpy(cookie, header, header_size);
 }
 
@@ -131,7 +138,9 @@ static void immediate_sends_get_out_alone(void) {
     OK(set_handler(contexts[0], ACK, on_address, &address, no_hints()));
     await_flood();
     AWAIT(contexts[0], address != NULL);
-    pami_put_simple_t put = {.rma = {.dest = 0, .bytes = sizeof one, .cookie = &done}, .addr = {&one, address}, .put = {tick}};
+    pami_put_simple_t put = {.rma = {.dest = 0, .bytes = sizeof one, .cookie = &done},
+                             .addr = {&one, address},
+                             .put = {tick}};
     OK(PAMI_Put(contexts[0], &put));
     AWAIT(contexts[0], done);
   }
@@ -164,9 +173,12 @@ static struct {
   int computing, done;
 } landing;
 
-static void on_long(pami_context_t context, void *cookie, const void *header, size_t header_size, const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
+static void on_long(pami_context_t context, void *cookie, const void *header, size_t header_size,
+                    const void *data, size_t size, pami_endpoint_t origin, pami_recv_t *recv) {
   landing.memory = calloc(size, 1);
-  *recv = (pami_recv_t){&landing.done, tick, landing.memory, PAMI_TYPE_BYTE, 0, add_on_main_thread, &landing.computing};
+  *recv =
+      (pami_recv_t){&landing.done,     tick, landing.memory, PAMI_TYPE_BYTE, 0, add_on_main_thread,
+                    &landing.computing};
 }
 
 static void callbacks_wait_for_advance(void) {
@@ -175,7 +187,8 @@ static void callbacks_wait_for_advance(void) {
   main_thread = pthread_self();
   OK(set_handler(contexts[1], NOTE, on_long, NULL, no_hints()));
   if (task == 0) {
-    pami_send_t send = {message(endpoint(1, 1), NOTE, NULL, 0, patterned(5, SIZE), SIZE), {&sent, tick, NULL}};
+    pami_send_t send = {message(endpoint(1, 1), NOTE, NULL, 0, patterned(5, SIZE), SIZE),
+                        {&sent, tick, NULL}};
     OK(PAMI_Send(contexts[1], &send));
     AWAIT(contexts[1], sent);
   } else if (task == 1) {
@@ -191,6 +204,12 @@ static void callbacks_wait_for_advance(void) {
 }
 
 int main(int argc, char **argv) {
-  static const test_case cases[] = {CASE(rendezvous), CASE(rendezvous_from_0_to_1), CASE(rendezvous_on_an_idle_context), CASE(immediate_sends_get_out_alone), CASE(destroy_flushes), CASE(exit_flushes), CASE(callbacks_wait_for_advance)};
+  static const test_case cases[] = {CASE(rendezvous),
+                                    CASE(rendezvous_from_0_to_1),
+                                    CASE(rendezvous_on_an_idle_context),
+                                    CASE(immediate_sends_get_out_alone),
+                                    CASE(destroy_flushes),
+                                    CASE(exit_flushes),
+                                    CASE(callbacks_wait_for_advance)};
   return run_cases(argc, argv, cases, COUNT(cases));
 }

@@ -17,7 +17,8 @@ constexpr int THREADS = 3, EACH = 200;
 // Guarded by the context's lock alone.
 int received;
 
-void on_message(pami_context_t, void *, const void *, size_t, const void *, size_t, pami_endpoint_t origin, pami_recv_t *) {
+void on_message(pami_context_t, void *, const void *, size_t, const void *, size_t,
+                pami_endpoint_t origin, pami_recv_t *) {
   CHECK(origin == previous);
   received++;
 }
@@ -64,7 +65,9 @@ void threads_share_a_context() {
 void a_locked_context_is_skipped() {
   pami_work_t storage[2];
   int ran[2] = {};
-  auto note = [](pami_context_t, void *cookie) { return ++*static_cast<int *>(cookie), PAMI_SUCCESS; };
+  auto note = [](pami_context_t, void *cookie) {
+    return ++*static_cast<int *>(cookie), PAMI_SUCCESS;
+  };
   for (int i = 0; i < 2; i++) OK(PAMI_Context_post(contexts[i], &storage[i], note, &ran[i]));
   OK(PAMI_Context_trylock(contexts[0]));
   std::thread([] {
@@ -81,7 +84,9 @@ void a_locked_context_is_skipped() {
 void in_place_needs_no_cast() {
   long sum = 1;
   pami_xfer_t xfer = xfer_on(world, PAMI_XFER_ALLREDUCE);
-  xfer.cmd.xfer_allreduce = {PAMI_IN_PLACE, PAMI_TYPE_NULL, 0, reinterpret_cast<char *>(&sum), PAMI_TYPE_SIGNED_LONG, 1, PAMI_DATA_SUM, nullptr, 1};
+  xfer.cmd.xfer_allreduce = {
+      PAMI_IN_PLACE, PAMI_TYPE_NULL, 0, reinterpret_cast<char *>(&sum), PAMI_TYPE_SIGNED_LONG, 1,
+      PAMI_DATA_SUM, nullptr,        1};
   run_on(contexts[0], xfer);
   CHECK(sum == static_cast<long>(tasks));
 }
@@ -89,6 +94,8 @@ void in_place_needs_no_cast() {
 }  // namespace
 
 int main(int argc, char **argv) {
-  static const test_case cases[] = {CASE(threads_share_a_context), CASE(a_locked_context_is_skipped), CASE(in_place_needs_no_cast)};
+  static const test_case cases[] = {CASE(threads_share_a_context),
+                                    CASE(a_locked_context_is_skipped),
+                                    CASE(in_place_needs_no_cast)};
   return run_cases(argc, argv, cases, COUNT(cases));
 }

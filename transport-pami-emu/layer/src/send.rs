@@ -52,6 +52,7 @@ impl Scope<'_> {
     #[inline]
     pub fn send_immediate(&mut self, envelope: Envelope<'_>, data: &[u8]) -> Result<()> {
         let Envelope { dest, dispatch, header } = envelope;
+        self.check_dest(dest)?;
         let queues = self.state.dispatches.hints(dispatch)?.queue_immediate != Hint::Disable;
         let dispatch = Dispatch::new(dispatch as u16);
         if !queues && self.state.backlog.contains_key(&dest) {
@@ -124,7 +125,8 @@ impl Scope<'_> {
     }
 
     fn check_send(&self, envelope: Envelope<'_>, data: &Source) -> Result<()> {
-        let Envelope { dispatch, header, .. } = envelope;
+        let Envelope { dest, dispatch, header } = envelope;
+        self.check_dest(dest)?;
         let hints = self.state.dispatches.hints(dispatch)?;
         let (what, len, hint) = match (hints.recv_immediate, hints.long_header) {
             (Hint::Enable, _) => {

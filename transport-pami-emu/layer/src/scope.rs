@@ -30,6 +30,7 @@ pub struct Scope<'a> {
 /// The handler that stands for PAMI in the context beneath.
 pub(crate) struct State {
     pub(crate) key: Key<State>,
+    tasks: u32,
     pending: Slab<Pending>,
     pub(crate) ledger: Ledger,
     pub(crate) dispatches: Dispatches,
@@ -49,9 +50,10 @@ struct Pending {
 }
 
 impl State {
-    pub(crate) fn new(key: Key<State>, work: WorkQueue) -> Self {
+    pub(crate) fn new(key: Key<State>, tasks: u32, work: WorkQueue) -> Self {
         State {
             key,
+            tasks,
             pending: Slab::new(),
             ledger: Ledger::default(),
             dispatches: Dispatches::default(),
@@ -110,6 +112,12 @@ impl Scope<'_> {
         &self.state.work
     }
 
+    /// PAMI has no guests, so a task outside the job is a bad argument and not a failed peer.
+    #[inline]
+    pub(crate) fn check_dest(&self, dest: Endpoint) -> transport::Result<()> {
+        crate::endpoint::checked(dest.rank(), dest.context().into(), self.state.tasks).map(drop)
+    }
+
     /// Keeps events until the operation that is given the result completes.
     #[inline]
     pub(crate) fn expect(&mut self, events: Events, account: Option<Account>) -> Notify {
@@ -141,8 +149,8 @@ impl Scope<'_> {
         Ok(())
     }
 
-    /// Has `advance` run events.
-    pub(crate) fn schedule(&mut self, events: impl Into<Events>, outcome: Outcome) {
+    /// Has the next `advance` run events with this outcome.
+    pub fn schedule(&mut self, events: impl Into<Events>, outcome: Outcome) {
         let notify = self.expect(events.into(), None);
         self.ops.complete(notify, outcome);
     }

@@ -58,7 +58,8 @@ impl Geometry {
         rank.map(|rank| rank as u32).ok_or_else(missing)
     }
 
-    pub(crate) fn check_job(&self, job: &Job) -> Result<()> {
+    /// Fails unless it belongs to the client of this job.
+    pub fn check_job(&self, job: &Job) -> Result<()> {
         let ours = self.0.job_id == job.placement().job_id;
         ours.then_some(()).ok_or_else(|| error!(Invalid, "the geometry belongs to another client"))
     }

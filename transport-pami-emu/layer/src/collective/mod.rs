@@ -7,7 +7,6 @@ pub use side::{Counts, Side};
 use transport::collective::{Collective, Reduction};
 use transport::{Buffer, Done, Endpoint, Error, Failed, Result, SharedBuffer, error};
 
-use crate::types::overlap;
 use crate::{DataFunction, Event, Geometry, Scope};
 
 /// A collective operation, with the meaning that MPI gives it. A root is an endpoint.
@@ -72,7 +71,7 @@ impl Kind {
     }
 
     /// Whether a member has something to send, and something to receive.
-    pub(crate) fn sides(&self, member: Endpoint) -> (bool, bool) {
+    pub fn sides(&self, member: Endpoint) -> (bool, bool) {
         match *self {
             Kind::Barrier => (false, false),
             Kind::Broadcast(_) => (false, true),
@@ -101,6 +100,12 @@ struct Plan {
 
 fn lacking(side: &str) -> Error {
     error!(Invalid, "this member's part in the collective needs a {side} side")
+}
+
+/// Whether writing one could change the other, as it can with the memory of a C program.
+fn overlap(a: &[u8], b: &[u8]) -> bool {
+    let (a, b) = (a.as_ptr_range(), b.as_ptr_range());
+    a.start < b.end && b.start < a.end
 }
 
 impl Plan {

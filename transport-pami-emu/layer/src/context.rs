@@ -24,8 +24,8 @@ impl Context {
     /// Makes a PAMI context of any other, without a [`Client`](crate::Client). It starts no
     /// progress thread unless [asked to](Transport::set_progress_thread).
     pub fn over(mut beneath: transport::Context) -> Result<Self> {
-        let work = WorkQueue::new(beneath.poster());
-        let state = beneath.install_with(|key| State::new(key, work.clone()));
+        let (tasks, work) = (beneath.size(), WorkQueue::new(beneath.poster()));
+        let state = beneath.install_with(|key| State::new(key, tasks, work.clone()));
         beneath.set_dispatch(Dispatch::LAYER, Some(state.id()))?;
         beneath.surround_with(state.id());
         Ok(Context { beneath, state, work })

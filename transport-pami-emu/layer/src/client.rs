@@ -122,6 +122,12 @@ impl Client {
         }
         while idle.len() < count {
             let context = Context::over(self.job.context(Capabilities::empty())?)?;
+            if usize::from(context.endpoint().context()) != idle.len() {
+                return Err(error!(
+                    Invalid,
+                    "a context made outside the client has the next offset"
+                ));
+            }
             idle.push(Some(context));
         }
         for context in idle[..count].iter_mut().flatten() {

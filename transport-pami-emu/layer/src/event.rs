@@ -39,8 +39,9 @@ impl Event {
         self.0.is_none()
     }
 
+    /// Runs it now, as an event that wraps it does.
     #[inline]
-    pub(crate) fn fire(self, scope: &mut Scope<'_>, outcome: Outcome) {
+    pub fn fire(self, scope: &mut Scope<'_>, outcome: Outcome) {
         match self.0 {
             None => {}
             Some(Callback::Plain(call, words)) => call(scope, words, outcome),

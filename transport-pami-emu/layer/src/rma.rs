@@ -66,14 +66,15 @@ impl Scope<'_> {
     pub(crate) fn locate(&self, target: Target, len: usize) -> Result<Remote> {
         match target {
             _ if len == 0 => Err(error!(Invalid, "a put or a get moves at least one byte")),
-            Target::Region(remote) => Ok(remote),
+            Target::Region(remote) => self.check_dest(remote.endpoint).map(|()| remote),
             Target::Address(endpoint, address) => {
+                self.check_dest(endpoint)?;
                 let space = self.state.address_spaces.get(endpoint.rank() as usize);
                 let space = space.copied().flatten().ok_or_else(|| {
                     error!(
                         Denied,
-                        "{endpoint} cannot be reached by address: that takes a task of the job, \
-                         and an unprotected client on both sides"
+                        "{endpoint} cannot be reached by address: that takes an unprotected \
+                         client on both sides"
                     )
                 })?;
                 Ok(space.at(endpoint, address))

@@ -14,7 +14,7 @@ use transport::{
 
 use crate::ledger::Account;
 use crate::send::Queued;
-use crate::{Event, Scope, endpoint};
+use crate::{Event, Scope};
 
 #[derive(Default)]
 pub(crate) struct Fences {
@@ -58,7 +58,7 @@ impl Scope<'_> {
     /// Runs `done` once this context's earlier sends, puts, gets and rmws to `dest` are complete at
     /// both ends. If there were sends, `dest` must advance.
     pub fn fence_endpoint(&mut self, dest: Endpoint, done: Event) -> Result<()> {
-        endpoint::checked(dest.rank(), dest.context().into(), self.ops.size())?;
+        self.check_dest(dest)?;
         self.fence(&[dest], done, |this, notify| this.ops.flush(dest, notify));
         Ok(())
     }

@@ -36,12 +36,6 @@ struct Inner {
 /// A checksum of what follows, the atom, the grain, and the element's number plus one.
 type ImageHead = [u64; 4];
 
-/// Whether writing one could change the other, as it can with the memory of a C program.
-pub(crate) fn overlap(a: &[u8], b: &[u8]) -> bool {
-    let (a, b) = (a.as_ptr_range(), b.as_ptr_range());
-    a.start < b.end && b.start < a.end
-}
-
 fn checksum(bytes: &[u8]) -> u64 {
     rustc_hash::FxBuildHasher.hash_one((bytes, "PAMI type"))
 }
