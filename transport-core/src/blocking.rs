@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::waiting::{Pause, Waiting};
 use crate::{
     Atomic, AtomicElement, AtomicOp, Dispatch, Done, Endpoint, Layout, Level, MAX_IMMEDIATE,
-    Notify, Outcome, Region, Remote, Result, Sink, Source, Start, Started, Ticket, Traffic,
+    Notify, Outcome, Region, Remote, Result, Signal, Sink, Source, Start, Started, Ticket, Traffic,
     Transport,
 };
 
@@ -170,6 +170,17 @@ pub trait Blocking: Transport {
             return Err(sink.0.refuse(error));
         }
         self.block_on(|t, notify| t.rget_typed(from, layout, 0, sink, notify))
+    }
+
+    /// Updates a word at `peer` once all earlier puts and atomics are visible there. It does not
+    /// wait for that.
+    #[inline]
+    fn signal(&mut self, peer: Endpoint, signal: Signal) -> Result<()> {
+        self.wait_ready(peer, Traffic::Rma)?;
+        self.block_on(|t, notify| signal.start(t, peer, notify))?;
+        self.begin_batch();
+        self.end_batch();
+        Ok(())
     }
 
     /// Applies `atomic`, and returns the old value.

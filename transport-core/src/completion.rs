@@ -44,6 +44,12 @@ impl Done {
         &buffer[..buffer.len().min(self.value as usize)]
     }
 
+    /// The buffer that the operation owned, or an empty one if it had none or shared it.
+    #[inline]
+    pub fn into_buffer(self) -> Buffer {
+        self.buffer.unwrap_or_default()
+    }
+
     /// The old value that an atomic fetched.
     #[inline]
     pub fn fetched<T: AtomicElement>(&self) -> T {

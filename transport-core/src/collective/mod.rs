@@ -27,12 +27,14 @@ mod grid;
 mod kernels;
 mod plan;
 mod reduction;
+mod region;
 mod request;
 mod schedule;
 mod team;
 
 pub use grid::Grid;
 pub use reduction::{Element, ElementType, Located, ReduceOp, Reducer, Reduction};
+pub use region::TeamRegion;
 pub use request::{Collective, Parts};
 pub use team::Team;
 

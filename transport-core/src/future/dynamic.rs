@@ -64,6 +64,7 @@ async_transport! {
     async fn rget(from: Remote, sink: Sink) -> Outcome;
     async fn rget_typed(from: Remote, layout: &Layout, start: usize, sink: Sink) -> Outcome;
     async fn put_signal(to: Remote, source: Source, signal: Signal, level: Level) -> Outcome;
+    async fn signal(peer: Endpoint, signal: Signal) -> Result<()>;
     async fn wait_until(region: &Region, offset: usize, condition: &(dyn Fn(u64) -> bool + Sync)) -> Result<u64>;
     async fn atomic(at: Remote, atomic: Atomic) -> Outcome;
     async fn atomic_vector(at: Remote, vector: AtomicVector<'_>, results: Option<Buffer>) -> Outcome;

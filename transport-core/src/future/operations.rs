@@ -255,6 +255,15 @@ impl<H: Host> Futures<H> {
         self.access(to, move |t, notify| t.put_signal(to, source, signal, level, notify))
     }
 
+    /// [`Blocking::signal`](crate::Blocking::signal).
+    #[inline]
+    pub fn signal(&self, peer: Endpoint, signal: Signal) -> impl Future<Output = Result<()>> {
+        map(
+            self.with_room(peer, Traffic::Rma, move |t, notify| signal.start(t, peer, notify)),
+            drop,
+        )
+    }
+
     /// [`Blocking::wait_until`](crate::Blocking::wait_until).
     #[inline]
     pub async fn wait_until(

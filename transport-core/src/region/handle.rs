@@ -4,7 +4,7 @@ use std::fmt;
 use std::hash::BuildHasher;
 
 use super::{Access, Rights};
-use crate::{Atomic, AtomicOp, Endpoint, Result, error};
+use crate::{Atomic, AtomicOp, Endpoint, Notify, Ops, Result, Start, error};
 
 /// Names a [`Region`](crate::Region): a few plain bytes that may be copied and sent anywhere.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -106,5 +106,12 @@ impl Signal {
     #[inline]
     pub fn add(region: RegionHandle, offset: usize, value: u64) -> Self {
         Signal { region, offset, update: Atomic::new(AtomicOp::Add, value) }
+    }
+
+    /// Starts the update by itself, behind all earlier puts and atomics to `peer`.
+    #[inline]
+    pub(crate) fn start(self, ops: &mut impl Ops, peer: Endpoint, notify: Notify) -> Start {
+        ops.fence(peer)?;
+        ops.atomic(self.region.at(peer, self.offset), self.update, notify)
     }
 }
