@@ -7,6 +7,8 @@ mod closing;
 mod contexts;
 mod faults;
 mod flow;
+mod futures;
+mod futures_dropped;
 mod guests;
 mod load;
 mod messages;
@@ -14,6 +16,8 @@ mod regions;
 mod rma;
 mod sleeping;
 mod soundness;
+mod tagged;
+mod tagged_load;
 
 use transport::Transport;
 
@@ -25,6 +29,10 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         messages::cases(),
         flow::cases(),
         buffers::cases(),
+        tagged::cases(),
+        tagged_load::cases(),
+        futures::cases(),
+        futures_dropped::cases(),
         rma::cases(),
         regions::cases(),
         atomics::cases(),
