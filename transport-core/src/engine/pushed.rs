@@ -66,12 +66,18 @@ impl Engine {
         let inflow = inflows.front_mut()?;
         inflow.left = inflow.left.checked_sub(data.len())?;
         let (claim, last) = (inflow.claim, inflow.left == 0);
-        let taker = inflow.taker;
+        let (taker, left) = (inflow.taker, inflow.left);
         if last {
             inflows.pop_front();
         }
         match taker {
-            Taker::Claim => self.arrivals.claims.get(claim)?.arrived.extend_from_slice(data),
+            Taker::Claim => {
+                let arrived = &mut self.arrivals.claims.get(claim)?.arrived;
+                if arrived.is_empty() {
+                    *arrived = self.arrivals.copies.take(data.len() + left);
+                }
+                arrived.extend_from_slice(data);
+            }
             Taker::Operation(id) => self.receive_data(link, id, data)?,
             Taker::Nobody(offered, verdict) if last => self.settle_pushed(link, offered, verdict),
             Taker::Nobody(..) => {}

@@ -10,6 +10,7 @@ use super::send::Envelope;
 use super::wire::{Frame, Verdict, flag};
 use super::{Engine, Table};
 use crate::job::Claim;
+use crate::memory::Copies;
 use crate::message::Lane;
 use crate::{
     Body, Capabilities, Dispatch, Endpoint, Handler, HandlerId, Held, Message, Receipt, Result,
@@ -73,6 +74,7 @@ pub(super) struct Arrivals {
     current: Current,
     handling: bool,
     pub(super) claims: Table<Claimed>,
+    pub(super) copies: Copies,
 }
 
 #[inline(always)]
@@ -88,7 +90,14 @@ impl Arrivals {
         let current =
             Current { origin: Endpoint::new(0, 0), is_reply: false, debt: None, claim: None };
         let (routes, deliverable) = Default::default();
-        Arrivals { routes, deliverable, current, handling: false, claims: Table::new(seed) }
+        Arrivals {
+            routes,
+            deliverable,
+            current,
+            handling: false,
+            claims: Table::new(seed),
+            copies: Copies::default(),
+        }
     }
 
     fn route(&mut self, dispatch: Dispatch) -> &mut Route {

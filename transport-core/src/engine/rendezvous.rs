@@ -163,7 +163,7 @@ impl Engine {
         if link.is_some() {
             self.repay(debt, true, Verdict::Done);
         }
-        match link {
+        let start = match link {
             _ if claimed.arrived.len() == offered.len => {
                 self.accept_stored(link, offered, &claimed.arrived, sink)
             }
@@ -178,7 +178,9 @@ impl Engine {
                     format_args!("{origin} went before its payload was taken"),
                 )))
             }
-        }
+        };
+        self.arrivals.copies.recycle(claimed.arrived);
+        start
     }
 
     pub(super) fn decline(&mut self, link: LinkId, offered: Offered, verdict: Verdict) {

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use crate::tagged::Copies;
+use crate::memory::Copies;
 use crate::{
     Body, Dispatch, Endpoint, Handler, Handlers, Held, Key, Message, Notify, Ops, Outcome, Result,
     Sink, Start, Token, error,

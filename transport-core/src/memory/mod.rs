@@ -1,11 +1,13 @@
 //! Local memory: buffers, the parts of them that operations use, and the library's heap.
 
 mod buffer;
+mod copies;
 mod copy;
 mod heap;
 mod span;
 
 pub use buffer::{Buffer, SharedBuffer};
+pub(crate) use copies::Copies;
 pub(crate) use copy::copy_bytes;
 pub(crate) use heap::{Anonymous, Chunk, Heap};
 pub use span::{Combine, Sink, Source};

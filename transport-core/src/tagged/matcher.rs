@@ -2,10 +2,10 @@
 
 use slab::Slab;
 
-use super::copies::Copies;
 use super::lease::Orphan;
 use super::queue::{Entry, Queue};
 use super::{Envelope, Pattern};
+use crate::memory::Copies;
 use crate::{
     Body, Capabilities, Dispatch, Done, Endpoint, Failed, Handler, Handlers, Held, Key, Message,
     Notify, Ops, Outcome, PeerEvent, Result, Sink, Start, Started, Token, error,

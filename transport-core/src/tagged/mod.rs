@@ -1,12 +1,10 @@
 //! Messages that are matched to receives by source and tag, written on [`Ops`] alone.
 
-mod copies;
 mod lease;
 mod matcher;
 mod pattern;
 mod queue;
 
-pub(crate) use copies::Copies;
 pub(crate) use lease::{Lease, Leased};
 pub(crate) use matcher::Matcher;
 use matcher::{Receive, Recipient};

@@ -13,17 +13,22 @@ pub(crate) struct Copies {
 }
 
 impl Copies {
-    pub(crate) fn copy<const N: usize>(&mut self, parts: [&[u8]; N]) -> Vec<u8> {
-        let len: usize = parts.iter().map(|part| part.len()).sum();
+    /// An empty vector with room for `len` bytes.
+    pub(crate) fn take(&mut self, len: usize) -> Vec<u8> {
         let capacity = len.max(SMALLEST).next_power_of_two();
         let spare = self.class(capacity).pop().inspect(|spare| self.spare -= spare.capacity());
-        let mut copy = spare.unwrap_or_else(|| Vec::with_capacity(capacity));
+        spare.unwrap_or_else(|| Vec::with_capacity(capacity))
+    }
+
+    #[inline]
+    pub(crate) fn copy<const N: usize>(&mut self, parts: [&[u8]; N]) -> Vec<u8> {
+        let mut copy = self.take(parts.iter().map(|part| part.len()).sum());
         parts.iter().for_each(|part| copy.extend_from_slice(part));
         copy
     }
 
     pub(crate) fn recycle(&mut self, mut copy: Vec<u8>) {
-        if self.spare + copy.capacity() <= MAX_SPARE {
+        if copy.capacity() > 0 && self.spare + copy.capacity() <= MAX_SPARE {
             self.spare += copy.capacity();
             copy.clear();
             self.class(copy.capacity()).push(copy);
