@@ -88,6 +88,7 @@ impl Waiting {
     #[cold]
     pub(crate) fn timed_out(&self, waiter: Endpoint) -> Error {
         let timeout = self.timeout.unwrap_or_default();
+        tracing::debug!(%waiter, ?timeout, "a wait timed out");
         error!(TimedOut, "{waiter} waited {timeout:?} in vain: is its peer advancing?")
     }
 }

@@ -8,8 +8,20 @@ use transport_launch::{Bootstrap, SocketRoster};
 use crate::Backend;
 use crate::options::{Choice, Wishes};
 
-/// No rank returns early from here by itself, which would leave the others waiting.
 pub(crate) fn start(
+    bootstrap: Bootstrap<'_>,
+    wishes: &Wishes,
+    choice: Result<Choice>,
+    open: impl FnOnce(Backend, &FabricOptions) -> Result<Box<dyn Fabric>>,
+) -> Result<Context> {
+    let (rank, size) = (bootstrap.rank(), bootstrap.size());
+    let _span = tracing::info_span!("init", rank, size).entered();
+    let context = join(bootstrap, wishes, choice, open);
+    context.inspect_err(|error| tracing::warn!(%error, "the job did not start"))
+}
+
+/// No rank returns early from here by itself, which would leave the others waiting.
+fn join(
     mut bootstrap: Bootstrap<'_>,
     wishes: &Wishes,
     choice: Result<Choice>,

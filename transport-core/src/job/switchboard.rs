@@ -401,7 +401,10 @@ impl RosterListener for Switchboard {
         let mut state = self.state.lock();
         let old = state.peers.remove(&process).unwrap_or_default();
         if old.departed.is_none() {
-            tracing::info!(%departed.error, "peer gone");
+            match how {
+                Departure::Left => tracing::info!(%departed.error, "peer gone"),
+                Departure::Lost(_) => tracing::warn!(%departed.error, "peer lost"),
+            }
             state.broadcast(|| Mail::Departed(departed.clone(), None));
         }
         if !self.is_guest(process) {

@@ -104,6 +104,7 @@ impl Rank {
         // SAFETY: `prepare` only makes system calls, which is safe between fork and exec.
         let child = unsafe { command.pre_exec(prepare) }.spawn()?;
 
+        tracing::info!(rank = number, pid = child.id(), cpu, "rank started");
         let process = Process { child, leads_group, status: None, signals_sent: Vec::new() };
         Ok(Rank {
             exit: process::pidfd_open(Pid::from_child(&process.child), PidfdFlags::empty())?,

@@ -110,7 +110,9 @@ impl Supervisor<'_> {
     }
 
     fn reap(&mut self, number: usize) -> io::Result<()> {
-        if !self.ranks[number].reap()?.success() && !self.launch.keep_going && self.stop.is_none() {
+        let status = self.ranks[number].reap()?;
+        tracing::info!(rank = number, %status, "rank ended");
+        if !status.success() && !self.launch.keep_going && self.stop.is_none() {
             self.stop = Some(Stop::Failed(number as u32));
             self.next_signal = Some((Instant::now() + TIME_TO_COMPLAIN, Signal::TERM));
         }

@@ -129,3 +129,11 @@ fn bad_command_lines_say_what_is_wrong() {
         assert!(actual == Some(code) && said.contains(cause), "{options}: {actual:?} {said}");
     }
 }
+
+#[test]
+fn rust_log_tells_of_each_rank() {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_transport-run"));
+    let output = command.args(["-n", "2", "true"]).env("RUST_LOG", "info").output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(log.contains("rank started rank=1") && log.contains("rank ended rank=1"), "{log}");
+}

@@ -126,6 +126,7 @@ impl Engine {
         let pinned = Mapped::pin(region.id, |end| self.peer_heap(link, end).cloned());
         let Some(mapped) = pinned.ok_or_else(stale)? else { return Ok(Path::Emulated) };
         self.links[link].origin.routes.insert(region.id, Route::Mapped(mapped));
+        tracing::debug!(peer = %self.links[link].endpoint, ?region, "region mapped");
         // From here on the owner knows whose pin it is, and removes it if we die.
         self.control(link, Kind::Hold.head(), [region.id]);
         self.commit(link);
@@ -197,6 +198,7 @@ impl Engine {
             let key = key.and_then(|key| {
                 key.inspect_err(|error| tracing::warn!(%error, "key refused")).ok()
             });
+            tracing::debug!(region, native = key.is_some(), "region attached");
             origin.routes.insert(
                 region,
                 key.map_or(Route::Packets, |key| Route::Native(key, len as usize, Rights(rights))),
