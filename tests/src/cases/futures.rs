@@ -90,7 +90,10 @@ fn messages_of_both_kinds<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
         assert_eq!(f.next_message(OTHER).await?.inline(), Some(&[2, 3][..]));
 
         let failed = f.send_tagged(99.into(), 0, vec![4], Level::Local).await.unwrap_err();
-        assert_eq!((failed.error.kind(), failed.buffer.unwrap()[0]), (ErrorKind::Invalid, 4));
+        assert_eq!(
+            (failed.error.kind(), failed.buffer.unwrap()[0]),
+            (ErrorKind::PeerFailed { rank: 99 }, 4)
+        );
         f.with(|t| t.on_message(Dispatch::new(9), |_, _| {}))?;
         assert_fails(f.next_message(Dispatch::new(9)).await, ErrorKind::Invalid);
         Ok(f.barrier(&f.world()?).await?)
@@ -291,6 +294,8 @@ fn a_reactor_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> Checked
     let (_region, at) = r.block_on(expose(&r, vec![0; LEN].into()))?;
     let (peer, world) = (at.endpoint, r.world()?);
     let (payload, mut sink) = (r.job().allocate(LEN)?.freeze(), Some(r.job().allocate(LEN)?));
+    // Between spells only `t` advances, and a fabric may still hold the last packet of one.
+    r.with(|sibling| sibling.set_progress_thread(true))?;
     assert_stops_allocating(t, w, "futures", |_| {
         let mut round = pin!(async {
             for len in [8, LEN] {

@@ -271,9 +271,10 @@ fn layouts_at_both_ends<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
 fn bad_receives_are_refused<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     send_number(t, w.next(), 1, 11)?;
     t.probe_wait(Pattern::ANY)?;
-    for (wanted, len, kind) in
-        [(Pattern::ANY, 9, ErrorKind::OutOfBounds), (Pattern::new(99u32, 1), 8, ErrorKind::Invalid)]
-    {
+    for (wanted, len, kind) in [
+        (Pattern::ANY, 9, ErrorKind::OutOfBounds),
+        (Pattern::new(99u32, 1), 8, ErrorKind::PeerFailed { rank: 99 }),
+    ] {
         let sink = Sink::from(vec![5; 8]).range(0, len);
         let failed = t.receive_tagged(wanted, sink, Notify::None).unwrap_err();
         assert_eq!((failed.error.kind(), failed.buffer.as_deref()), (kind, Some(&[5; 8][..])));
