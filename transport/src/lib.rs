@@ -26,6 +26,11 @@ pub use transport_launch::log_to_stderr;
 #[cfg(feature = "mpi")]
 pub use transport_mpi::mpi;
 
+/// The file is a link to `docs/guide.md`, which `cargo package` follows.
+#[cfg(doctest)]
+#[doc = include_str!("../guide.md")]
+struct Guide;
+
 /// Joins the job with the default [`Options`], and opens context 0.
 ///
 /// # Errors

@@ -1,9 +1,12 @@
 //! Starting jobs, in real processes. The ranks are this program, running the test `rank_program`.
 
+mod events;
+mod examples;
 mod footprint;
 mod hosts;
 mod launchers;
 mod options;
+mod under_tokio;
 
 use std::env;
 use std::io::{self, Write};
@@ -73,7 +76,10 @@ fn check_ring(output: &str, size: u32, backend: &str) {
 
 /// Runs the ranks as `transport-run` does. Gives whether all went well, and each rank's output.
 fn spawn(ranks: u32, variables: &[(&str, &str)]) -> (bool, Vec<String>) {
-    let launch = Launch::new(env::current_exe().unwrap(), ranks).args(RANK_PROGRAM);
+    finish(Launch::new(env::current_exe().unwrap(), ranks).args(RANK_PROGRAM), variables)
+}
+
+fn finish(launch: Launch, variables: &[(&str, &str)]) -> (bool, Vec<String>) {
     let launch = variables.iter().fold(launch, |launch, (name, value)| launch.env(name, value));
     let report = launch.capture(true).keep_going(true).deadline(PATIENCE).run().unwrap();
     assert_eq!(report.stop, None, "{report:?}");
