@@ -88,6 +88,7 @@ impl Job {
         let _span = tracing::info_span!("open", rank = self.rank(), context = number).entered();
         let driver = self.0.fabric.open(number)?;
         *next = after;
+        tracing::info!(capabilities = ?capabilities.granted(), "context open");
         Ok(Context::new(self.clone(), number, driver, capabilities.granted()))
     }
 
