@@ -79,8 +79,9 @@ fn row(fabric: &FabricInfo, wishes: &Options) -> Vec<Cell> {
     };
     let reach = if fabric.other_hosts { "any host" } else { "this host" };
     let target = if fabric.passive_target { "may compute" } else { "must advance" };
-    let atomics = fabric_atomics(wishes.clone().backend(wiring.label()));
-    let atomics = atomics.unwrap_or_else(|error| format!("cannot open it: {error}"));
+    // Some open only between several ranks.
+    let atomics =
+        fabric_atomics(wishes.clone().backend(wiring.label())).unwrap_or("unknown".into());
     let [label, wire, packet] = [wiring.label(), wiring.medium(), show_size(limits.max_packet)];
     [&label, &wire, reach, &packet, by(limits.bulk), by(limits.rma), target, &atomics]
         .map(Cell::from)

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use transport::driver::FabricInfo;
+use transport::launch::settings::variable;
 use transport::{Options, Result, error};
 
 use crate::pami;
@@ -34,15 +36,26 @@ impl Column {
         self.backend == "mpi"
     }
 
+    /// Keeps `all` from starting an MPI under the other family's launcher, after which no back
+    /// end could join the job.
+    pub(crate) fn check_launcher(&self) -> Result<()> {
+        if !(self.implied && self.needs_own_launcher()) {
+            return Ok(());
+        }
+        let library = self.fabrics()?.remove(0).library;
+        let is_its_own =
+            variable(if library.contains("Open MPI") { "PMIX_NAMESPACE" } else { "PMI_RANK" })
+                .is_some();
+        let refusal = || {
+            error!(Unavailable, "{library} may not know this launcher: name it in --backend to try")
+        };
+        is_its_own.then_some(()).ok_or_else(refusal)
+    }
+
     pub(crate) fn require_scalable(&self) -> Result<()> {
         let refusal =
             || error!(Unsupported, "only ofi has scalable endpoints: leave out --scalable");
-        self.beneath()
-            .to_string()
-            .split(':')
-            .any(|name| name == "ofi" && self.backend != "auto")
-            .then_some(())
-            .ok_or_else(refusal)
+        (self.beneath().backend == "ofi").then_some(()).ok_or_else(refusal)
     }
 
     /// UCX's provider is itself a list, of transports.
@@ -54,10 +67,13 @@ impl Column {
         Column { provider: Some(provider.into()), ..self.clone() }
     }
 
-    /// The providers that discovery lists for it.
+    /// What discovery lists for it.
+    fn fabrics(&self) -> Result<Vec<FabricInfo>> {
+        transport::discover(&Options::new().backend(self.beneath().backend)).remove(0).fabrics
+    }
+
     fn providers(&self) -> Result<Vec<String>> {
-        let found = transport::discover(&Options::new().backend(self.beneath().backend)).remove(0);
-        Ok(found.fabrics?.into_iter().map(|fabric| fabric.provider).collect())
+        Ok(self.fabrics()?.into_iter().map(|fabric| fabric.provider).collect())
     }
 }
 

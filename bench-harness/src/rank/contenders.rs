@@ -85,7 +85,7 @@ impl<T: Transport> Library<T> {
         for (channel, side) in &mut *active {
             side.start(&mut lane.contexts[*channel], iterations)?;
         }
-        lane.serve_until(|contexts| {
+        lane.spin_until(|contexts| {
             let mut polls =
                 active.iter_mut().map(|(channel, side)| side.poll(&mut contexts[*channel]));
             let over = polls.try_fold(true, |all, over| over.map(|over| all && over));

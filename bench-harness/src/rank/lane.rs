@@ -29,6 +29,12 @@ impl Alarm {
     pub(crate) fn check(&self) -> Result<()> {
         self.0.get().map_or(Ok(()), |error| Err(error.clone()))
     }
+
+    /// How a wait ends, if it does: with its value, or else with the alarm.
+    #[inline]
+    fn unless<R>(&self, value: Option<R>) -> Option<Result<R>> {
+        value.map(Ok).or_else(|| self.check().err().map(Err))
+    }
 }
 
 /// Joins control messages from their pieces, and keeps them by origin.
@@ -166,17 +172,24 @@ impl<T: Transport> Lane<T> {
         &mut self,
         mut ready: impl FnMut(&mut [T]) -> Option<R>,
     ) -> Result<R> {
-        let alarm = &self.alarm;
-        let mut ready =
-            |contexts: &mut [T]| ready(contexts).map(Ok).or_else(|| alarm.check().err().map(Err));
         // A target does not see what the fabric serves, so the library would let it fall asleep.
         if let [only] = &mut self.contexts[..]
             && (self.crowded || !only.job().info().limits.rma)
         {
-            return only.wait_for(|only| ready(std::slice::from_mut(only)))?;
+            let alarm = &self.alarm;
+            return only.wait_for(|only| alarm.unless(ready(std::slice::from_mut(only))))?;
         }
+        self.spin_until(ready)
+    }
+
+    /// Like `serve_until`, but never sleeps: nothing wakes a side that waits for a mapped write.
+    #[inline]
+    pub(crate) fn spin_until<R>(
+        &mut self,
+        mut ready: impl FnMut(&mut [T]) -> Option<R>,
+    ) -> Result<R> {
         loop {
-            if let Some(outcome) = ready(&mut self.contexts) {
+            if let Some(outcome) = self.alarm.unless(ready(&mut self.contexts)) {
                 return outcome;
             }
             let worked = self.contexts.iter_mut().fold(false, |worked, t| t.advance() | worked);

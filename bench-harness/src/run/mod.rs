@@ -116,7 +116,10 @@ fn take_turn(
                 .inspect_err(|it| events(Event::failed(it)))
                 .ok()?;
         }
-        Ranks::Launcher => drop(turn.run(Options::new())),
+        Ranks::Launcher => match column.check_launcher() {
+            Ok(()) => drop(turn.run(Options::new())),
+            Err(error) => events(Event::failed(&error)),
+        },
         Ranks::Guests(link) => drop(link.run(&turn)),
     }
     None

@@ -194,7 +194,8 @@ impl Recorder {
         let results = self.results(interrupted);
         let succeeded = results.failures.is_empty();
         if !self.prints {
-            return Ok(succeeded);
+            // Rank 0 has failed too. Another status would have the launcher end it before it writes.
+            return Ok(true);
         }
         if interrupted {
             output::complain("interrupted: keeping the results so far");

@@ -74,7 +74,7 @@ pub(crate) fn launch(column: &Column, ranks: u32) -> Result<Launch> {
         true => Launch::new("env", 1).args(mpi_launcher(column, ranks)?).args([program]),
         false => Launch::new(program, ranks),
     };
-    Ok(launch.args(env::args_os().skip(1)))
+    Ok(launch.args(env::args_os().skip(1)).let_orphans_tidy(column.needs_own_launcher()))
 }
 
 /// The arguments with which `env` runs MPI's launcher, which is supervised like a single rank.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{Ordering, fence};
 
 use transport::{
-    Buffer, Failed, Level, Region, Remote, Result, Signal, Started, Ticket, Transport,
+    Blocking, Buffer, Failed, Level, Region, Remote, Result, Signal, Started, Ticket, Transport,
 };
 
 use super::data::{self, Guards};
@@ -149,5 +149,17 @@ impl<T: Transport> Side<T> for Signalled {
             self.write(transport)?;
         }
         self.alarm.check().map(|()| self.seen == self.goal && self.written == self.goal)
+    }
+
+    /// Waits anew for each turn, since a wait that sees no packets soon takes itself for idle.
+    fn run(&mut self, transport: &mut T, iterations: u64) -> Result<()> {
+        self.start(transport, iterations)?;
+        while self.seen < self.goal || self.written < self.goal {
+            let seen = self.seen;
+            transport.wait_for(|t| {
+                self.poll(t).map(|over| (over || self.seen > seen).then_some(())).transpose()
+            })??;
+        }
+        Ok(())
     }
 }

@@ -48,7 +48,7 @@ fn help_completions_and_info_print() {
     let info = folder.run("info").output();
     let mpi = if cfg!(feature = "mpi") { "mpi:rma" } else { "--features mpi" };
     assert_holds(&info, &["libfabric", "ofi:sockets", "ucx:tcp", "native", "mapped", mpi]);
-    assert!(!info.contains("cannot open") && !info.contains('\x1b'), "{info}");
+    assert!(info.contains("48 of 48") && !info.contains('\x1b'), "{info}");
 }
 
 fn a_closed_pipe_ends_quietly() {

@@ -5,12 +5,13 @@ use std::fs;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::drivers::STALLED;
-use crate::kit::{BRIEF, Folder, Running, assert_holds, column, eventually};
+use crate::kit::{BE_HARNESS, BRIEF, Folder, Running, assert_holds, column, eventually};
 use crate::runs::SIZED;
 
 crate::tests![
     one_wrong_bit_fails_every_test,
     a_failing_back_end_leaves_the_others_their_results,
+    under_a_launcher_too,
     a_killed_rank_is_named,
     a_signal_keeps_the_results_and_the_earlier_file,
     the_ranks_die_with_the_harness,
@@ -34,6 +35,17 @@ fn a_failing_back_end_leaves_the_others_their_results() {
     let file = run.exits(1, &["verification failed", "no provider `pigeon`"]).json();
     assert_eq!(column(file["results"].as_array().unwrap(), "backend"), "shm");
     assert_eq!(column(file["failures"].as_array().unwrap(), "backend"), "corrupting ofi:pigeon");
+}
+
+fn under_a_launcher_too() {
+    let folder = Folder::new();
+    let mut command = folder.command("mpiexec.mpich", "-iface lo -n 2");
+    command.arg(std::env::current_exe().unwrap()).env(BE_HARNESS, "1");
+    command.args(format!("put -m 4096 --backend corrupting,shm {BRIEF}").split(' '));
+    let run = Running::start(&mut command)
+        .finish()
+        .exits(1, &["rank 1: put of 4096 bytes: verification failed"]);
+    assert_eq!(column(run.json()["results"].as_array().unwrap(), "backend"), "shm");
 }
 
 /// A run that has measured one size and hangs in the next.

@@ -11,6 +11,7 @@ crate::tests![
     a_test_that_cannot_run_is_listed,
     a_driver_from_outside_runs,
     launchers_jobs_are_joined,
+    every_launcher_gets_the_back_ends_that_suit_it,
     two_processes_meet_by_address,
 ];
 
@@ -134,6 +135,24 @@ fn launchers_jobs_are_joined() {
         assert!(table.matches("pingpong (").count() == 1 && !table.contains('\x1b'), "{table}");
         assert_eq!(column(folder.json("run.json")["results"].as_array().unwrap(), "ranks"), ranks);
     }
+}
+
+fn every_launcher_gets_the_back_ends_that_suit_it() {
+    let open_mpi = "--allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo --mca btl_tcp_if_include lo";
+    let mut with_mpi = 0;
+    for (launcher, options) in [("mpirun.openmpi", open_mpi), ("mpiexec.mpich", "-iface lo")] {
+        let folder = Folder::new();
+        let mut command = folder.command(launcher, options);
+        command
+            .env("UCX_NET_DEVICES", "lo")
+            .args(["-n", "2", HARNESS, "put", "-m", "8"])
+            .args(BRIEF.split(' '));
+        let file = Running::start(&mut command).finish().exits(0, &[]).json();
+        let backends = column(file["results"].as_array().unwrap(), "backend");
+        assert_holds(&backends, &["shm ofi ucx", "auto", "pami"]);
+        with_mpi += usize::from(backends.contains("mpi"));
+    }
+    assert_eq!(with_mpi, usize::from(cfg!(feature = "mpi")));
 }
 
 fn two_processes_meet_by_address() {

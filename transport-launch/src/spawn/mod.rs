@@ -43,6 +43,7 @@ pub struct Launch {
     capture: bool,
     keep_going: bool,
     catch_interrupts: bool,
+    let_orphans_tidy: bool,
 }
 
 impl Launch {
@@ -87,6 +88,12 @@ impl Launch {
     /// Handles SIGINT and SIGTERM while the job runs: passes them on and returns a [`Report`].
     pub fn catch_interrupts(self, catch_interrupts: bool) -> Self {
         Launch { catch_interrupts, ..self }
+    }
+
+    /// If this process dies, sends each rank SIGTERM in place of killing it and its children. For
+    /// a program that has its own processes and files to remove, such as `mpirun`.
+    pub fn let_orphans_tidy(self, let_orphans_tidy: bool) -> Self {
+        Launch { let_orphans_tidy, ..self }
     }
 
     /// Runs the job to its end.

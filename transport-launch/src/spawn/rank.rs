@@ -91,9 +91,13 @@ impl Rank {
         if leads_group {
             command.process_group(0);
         }
+        let tidies = launch.let_orphans_tidy;
         let prepare = move || {
             fcntl_setfd(&far_end, FdFlags::empty())?;
-            tie_to_supervisor(&lifeline_end, leads_group)?;
+            match tidies {
+                true => process::set_parent_process_death_signal(Some(Signal::TERM))?,
+                false => tie_to_supervisor(&lifeline_end, leads_group)?,
+            }
             if let Some(cpu) = cpu {
                 let mut only = CpuSet::new();
                 only.set(cpu);
