@@ -48,12 +48,18 @@ impl Pair<'_> {
         self.new.usec / self.old.usec
     }
 
-    /// A difference is noise unless it exceeds the two recorded spreads together.
+    /// The two recorded spreads together.
+    fn spread(self) -> Option<f64> {
+        [self.old.spread, self.new.spread].into_iter().flatten().reduce(|old, new| old + new)
+    }
+
+    /// A difference is noise unless the slower exceeds the faster by more than the spread.
     fn verdict(self) -> &'static str {
-        match self.new.usec - self.old.usec {
-            change if change.abs() <= self.old.noise() + self.new.noise() => "noise",
-            0.0.. => "slower",
-            _ => "faster",
+        let bound = 1.0 + self.spread().unwrap_or(0.0);
+        match self.ratio() {
+            ratio if ratio > bound => "slower",
+            ratio if ratio < bound.recip() => "faster",
+            _ => "noise",
         }
     }
 
@@ -138,8 +144,6 @@ fn table(pairs: &[Pair<'_>]) -> String {
     let row = |&pair: &Pair<'_>| {
         let Pair { old, new } = pair;
         let verdict = Cell::from(pair.verdict());
-        let noise = format!("{:.1}%", (old.noise() + new.noise()) / old.usec * 100.0);
-        let known = old.spread.or(new.spread).is_some();
         vec![
             (&new.test).into(),
             pair.label(&shared(pairs, &new.test)).into(),
@@ -149,7 +153,7 @@ fn table(pairs: &[Pair<'_>]) -> String {
             time(Some(new.usec)),
             time(new.p99_usec),
             figure(pair.ratio()).into(),
-            if known { noise.into() } else { "-".into() },
+            pair.spread().map_or("-".into(), |spread| format!("{:.1}%", spread * 100.0)).into(),
             match pair.verdict() {
                 "slower" => verdict.styled(BAD),
                 "faster" => verdict.styled(GOOD),

@@ -126,7 +126,7 @@ impl<B: Bare> Baseline for Loops<B> {
             Test::Get => Operation::Get,
             Test::TypedGet => Operation::TypedGet,
             Test::FetchAdd => Operation::FetchAdd,
-            other => return Err(lacks(&format!("baseline for {other}"))),
+            _ => return Err(lacks("counterpart in the harness")),
         };
         self.bare.prepare(case)?;
         let (there, here) = case.shapes(settings);

@@ -68,11 +68,6 @@ impl Entry {
     pub(crate) fn bandwidth(&self) -> f64 {
         self.mb_per_s.unwrap_or(self.bytes as f64 / self.usec)
     }
-
-    /// The distance between the quartiles in microseconds, or 0 if it was not recorded.
-    pub(crate) fn noise(&self) -> f64 {
-        self.spread.unwrap_or(0.0) * self.usec
-    }
 }
 
 /// What a result ran on.

@@ -123,16 +123,19 @@ fn a_broken_file_is_named_with_the_cause() {
 
 fn compare_tells_change_from_noise() {
     let folder = Folder::new();
-    folder.write("old", puts(&[(1, 1.0, 0.01), (2, 1.0, 0.4), (4, 1.0, 0.01), (8, 1.0, 0.01)]));
-    folder.write("new", puts(&[(1, 1.2, 0.01), (2, 1.5, 0.4), (4, 0.5, 0.01)]));
+    folder.write(
+        "old",
+        puts(&[(1, 1.0, 0.01), (2, 1.0, 0.4), (4, 1.0, 0.01), (8, 1.0, 0.01), (9, 1.0, 0.0)]),
+    );
+    folder.write("new", puts(&[(1, 1.2, 0.01), (2, 1.5, 0.4), (4, 0.5, 0.01), (9, 0.1, 1.5)]));
     let csv = folder.run("compare old new --format csv").output();
-    assert_holds(&csv, &[",1.2,slower", ",1.5,noise", ",0.5,faster"]);
+    assert_holds(&csv, &[",1.2,slower", ",1.5,noise", ",0.5,faster", ",0.1,faster"]);
     let table = folder.run("compare old new --threshold 25%").output();
     assert_holds(
         &table,
-        &["median us", "p99 us", "1 faster, 1 slower, 1 within", "1 with no counterpart"],
+        &["median us", "p99 us", "2 faster, 1 slower, 1 within", "1 with no counterpart"],
     );
-    folder.run("compare old new --threshold 15").exits(1, &["more than 15% slower: 1 of 3"]);
+    folder.run("compare old new --threshold 15").exits(1, &["more than 15% slower: 1 of 4"]);
     folder.run("compare old osu_latency.txt").exits(2, &["share no test"]);
     folder.run("compare format-1.json format-1.json --threshold 15").exits(1, &["did not finish"]);
 }
