@@ -79,7 +79,7 @@ impl ShmDriver {
         let Some(Connection { outlet, bell, .. }) = self.peers.get_mut(peer.0 as usize) else {
             return;
         };
-        outlet.producer.commit(len);
+        outlet.producer.commit(len, is_last && self.unpolled <= BURST);
         if (is_last || outlet.asleep().seems_raised()) && outlet.asleep().claim_wake_up() {
             ring(&self.bell, bell);
         }

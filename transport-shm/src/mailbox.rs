@@ -202,19 +202,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn packets_that_bypass_the_caches_arrive_whole() {
+    fn packets_arrive_whole_past_the_caches_and_as_the_ring_widens() {
         let (mut mailbox, name) = Mailbox::create().unwrap();
         let mut outlet = Outlet::open(name).unwrap();
         outlet.producer.bypass.left = u32::MAX;
-        for len in (1..16_000).step_by(37) {
+        for len in (1..16_000).step_by(13) {
             let packet: Vec<u8> = (0..len).map(|at| (at * 7 + len) as u8).collect();
             let room = outlet.producer.reserve(len + len % 300).unwrap();
             // SAFETY: at least this much was reserved.
             unsafe { room.as_ptr().copy_from(packet.as_ptr(), len) };
-            outlet.producer.commit(len);
+            outlet.producer.commit(len, len % 3 == 0);
+            if outlet.producer.is_cramped() {
+                outlet.producer.widen();
+            }
             mailbox.poll();
             // SAFETY: the mailbox is not polled while it is read.
             assert_eq!(unsafe { mailbox.next_packet().unwrap().as_ref() }, packet);
         }
+        assert!(outlet.producer.is_wide());
     }
 }

@@ -16,6 +16,10 @@ const LEAD: usize = 32;
 /// A slot's word has the packet's number above, and these and its length below.
 const IN_DATA: u64 = 1 << 31;
 const WRAPPED: u64 = 1 << 30;
+/// A gap follows it. The consumer's prefetcher runs on to the end of the page, and the next packet
+/// would have to take those lines back.
+const SPACED: u64 = 1 << 29;
+const GAP: u64 = 4096;
 /// Beyond this, the processor's own prefetcher does as well.
 const PREFETCH_BYTES: usize = 2048;
 /// How far ahead of a burst its slots are taken out of the consumer's cache.
@@ -47,6 +51,12 @@ pub(crate) struct Ring {
 #[inline(always)]
 fn footprint(len: usize) -> u64 {
     (LEAD + len).next_multiple_of(LINE) as u64
+}
+
+/// The bytes from the start of a packet in the data to that of the next.
+#[inline(always)]
+fn step(len: usize, flags: u64) -> u64 {
+    footprint(len) + if flags & SPACED != 0 { GAP } else { 0 }
 }
 
 /// A place in a ring: how many packets and bytes lie before it.
@@ -165,14 +175,17 @@ impl Producer {
         NonNull::new(first.wrapping_add(LEAD))
     }
 
-    /// Publishes the first `len` reserved bytes.
+    /// Publishes the first `len` reserved bytes. With `pauses`, no packet is about to follow.
     #[inline(always)]
-    pub(crate) fn commit(&mut self, len: usize) {
+    pub(crate) fn commit(&mut self, len: usize, pauses: bool) {
         if self.reserved != 0 {
+            if pauses && self.is_wide() {
+                self.reserved |= SPACED;
+            }
             let start = self.at.start(self.reserved & WRAPPED != 0);
             // SAFETY: they are those that `reserve` asked about.
             unsafe { self.bypass.deliver(self.at.data(start), footprint(len) as usize) };
-            self.at.bytes = start + footprint(len);
+            self.at.bytes = start + step(len, self.reserved);
         }
         self.at.slot().word.store(self.at.number() | self.reserved | len as u64, Release);
         self.at.packets += 1;
@@ -223,14 +236,14 @@ impl Consumer {
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<NonNull<[u8]>> {
         let word = self.peek()?;
-        let mut len = (word & (WRAPPED - 1)) as usize;
+        let mut len = (word & (SPACED - 1)) as usize;
         let mut start = self.0.slot().inline.get().cast::<u8>();
         let position = self.0.start(word & WRAPPED != 0);
         if word & IN_DATA != 0 && fits_in_lap(position, len, DATA_BYTES) {
             let first = self.0.data(position);
             // All lines are asked for at once, rather than the rest after the head has been read.
             prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
-            (start, self.0.bytes) = (first.wrapping_add(LEAD), position + footprint(len));
+            (start, self.0.bytes) = (first.wrapping_add(LEAD), position + step(len, word));
         } else if len > INLINE {
             len = 0;
         }

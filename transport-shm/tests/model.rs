@@ -70,7 +70,7 @@ impl Watched {
         self.lines(room, len).iter().for_each(|line| line.with_mut(|_| ()));
         // SAFETY: this much was reserved.
         unsafe { room.write_bytes(len as u8, len) };
-        producer.commit(len);
+        producer.commit(len, false);
     }
 
     fn receive(&self, consumer: &mut Consumer, len: usize) {
