@@ -11,16 +11,16 @@ const SAMPLE_EVERY: usize = 2 << 20;
 const PER_COPY: usize = 16 << 10;
 /// Slow copies in a row that mean more than a page fault, an interrupt or a first use.
 const STRIKES: u8 = 3;
-/// The first detour, in transfers. While each is followed by another, they grow up to the last.
-const SHORTEST_DETOUR: u32 = 64;
-const LONGEST_DETOUR: u32 = 4096;
+/// The first detour, in such bytes. While each is followed by another, they grow up to the last.
+const SHORTEST_DETOUR: usize = 32 << 20;
+const LONGEST_DETOUR: usize = 1 << 30;
 
 /// Judges the copies between this core and one peer's.
 #[derive(Debug, Default)]
 pub struct Gauge {
     unjudged: usize,
     strikes: u8,
-    last_detour: u32,
+    last_detour: usize,
 }
 
 impl Gauge {
@@ -43,10 +43,11 @@ impl Gauge {
         self.unjudged == 0
     }
 
-    /// Notes whether a copy was slow, and says how many transfers should now go another way.
-    pub fn judge(&mut self, slow: bool) -> u32 {
+    /// Notes whether a copy was slow, and says how many more of `len` bytes should now go another way.
+    pub fn judge(&mut self, len: usize, slow: bool) -> u32 {
         if !slow {
-            *self = Gauge { unjudged: SAMPLE_EVERY, ..Gauge::default() };
+            // The first copies after a detour may be fast only because of it.
+            *self = Gauge { unjudged: SAMPLE_EVERY, strikes: 0, last_detour: self.last_detour / 2 };
             return 0;
         }
         self.strikes = (self.strikes + 1) % STRIKES;
@@ -54,7 +55,7 @@ impl Gauge {
             return 0;
         }
         self.last_detour = (self.last_detour * 8).clamp(SHORTEST_DETOUR, LONGEST_DETOUR);
-        self.last_detour
+        (self.last_detour / len.saturating_add(PER_COPY)) as u32
     }
 }
 
@@ -63,13 +64,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_run_of_slow_copies_starts_a_detour_and_a_fast_one_resets_it() {
-        let mut gauge = Gauge::default();
+    fn only_a_run_of_slow_copies_starts_a_detour_and_fast_ones_shorten_the_next() {
+        let (mut gauge, len) = (Gauge::default(), 16 << 10);
         let mut judge =
-            |micros| gauge.judge(Gauge::crawled(16 << 10, Duration::from_micros(micros)));
+            |micros| gauge.judge(len, Gauge::crawled(len, Duration::from_micros(micros)));
         assert_eq!([8, 8, 1, 8, 8, 1].map(&mut judge), [0; 6]);
-        assert_eq!([8; 6].map(&mut judge), [0, 0, 64, 0, 0, 512]);
-        assert_eq!([8; 30].map(&mut judge)[29], LONGEST_DETOUR);
-        assert_eq!([1, 8, 8, 8].map(&mut judge), [0, 0, 0, 64]);
+        assert_eq!([8; 6].map(&mut judge), [0, 0, 1024, 0, 0, 8192]);
+        assert_eq!([8; 30].map(&mut judge)[29], 32768);
+        assert_eq!([1; 30].map(&mut judge), [0; 30]);
+        assert_eq!([8; 3].map(&mut judge), [0, 0, 1024]);
     }
 }

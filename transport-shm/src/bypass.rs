@@ -48,7 +48,7 @@ impl Bypass {
             let began = Instant::now();
             // SAFETY: the caller of `room` vouches for it.
             unsafe { lines::claim(place, len) };
-            self.left = self.gauge.judge(Gauge::crawled(len, began.elapsed()));
+            self.left = self.gauge.judge(len, Gauge::crawled(len, began.elapsed()));
             return place;
         }
         (self.left, self.staged) = (self.left - 1, len);

@@ -42,7 +42,7 @@ impl Detours {
         let began = self.writes.is_due(len).then(Instant::now);
         write();
         let Some(began) = began else { return };
-        let count = self.writes.judge(Gauge::crawled(len, began.elapsed()));
+        let count = self.writes.judge(len, Gauge::crawled(len, began.elapsed()));
         if count > 0 {
             (self.left, self.longest) = (count.into(), usize::MAX);
         }
@@ -85,7 +85,7 @@ impl Engine {
         // SAFETY: as above.
         let written = unsafe { self.write(sink, 0, from, len) };
         let crawled = Gauge::crawled(len, began.elapsed());
-        let count = self.links[link].detours.reads.judge(fresh || crawled);
+        let count = self.links[link].detours.reads.judge(len, fresh || crawled);
         if count > 0 {
             let longest = if crawled { usize::MAX } else { max_pushed };
             self.control(link, Kind::Detour.head(), [count.into(), longest as u64]);
