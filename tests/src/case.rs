@@ -46,6 +46,8 @@ pub struct Case<T> {
     pub(crate) ranks: u32,
     pub(crate) needs: Needs,
     pub(crate) long: bool,
+    /// The back end on which a long case runs by default all the same.
+    pub(crate) quick_on: Option<&'static str>,
     pub(crate) deadline: Duration,
 }
 
@@ -54,7 +56,7 @@ impl<T> Case<T> {
     pub fn new(module: &str, function: &str, run: fn(&mut T, &World<T>) -> Checked) -> Self {
         let module = module.rsplit("::").next().unwrap_or(module);
         let (name, deadline) = (format!("{module}::{function}"), Duration::from_secs(90));
-        Case { name, run, ranks: 2, needs: Needs::empty(), long: false, deadline }
+        Case { name, run, ranks: 2, needs: Needs::empty(), long: false, quick_on: None, deadline }
     }
 
     /// Runs on this many ranks. Each different number costs a launch on every back end, so prefer
@@ -74,6 +76,12 @@ impl<T> Case<T> {
     #[must_use]
     pub fn long(self) -> Self {
         Case { long: true, deadline: Duration::from_secs(1800), ..self }
+    }
+
+    /// Runs on this back end, and on the others only with the long tests.
+    #[must_use]
+    pub fn long_except_on(self, backend: &'static str) -> Self {
+        Case { long: true, quick_on: Some(backend), ..self }
     }
 }
 

@@ -4,6 +4,7 @@ mod atomics;
 mod buffers;
 mod capabilities;
 mod closing;
+mod collectives;
 mod contexts;
 mod faults;
 mod flow;
@@ -40,6 +41,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         contexts::cases(),
         sleeping::cases(),
         closing::cases(),
+        collectives::cases(),
         guests::cases(),
         faults::cases(),
         load::cases(),

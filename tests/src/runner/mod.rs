@@ -69,7 +69,7 @@ impl Suite {
                     backend: backend.clone(),
                     ranks: case.ranks,
                     needs: case.needs,
-                    long: case.long || backend.long,
+                    long: case.long && case.quick_on != Some(&backend.label) || backend.long,
                     deadline: backend.deadline(case),
                     run: Box::new(move |seat, name| {
                         World::run(seat, name, &own_backend, open, &own_case)
