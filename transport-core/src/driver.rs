@@ -120,6 +120,9 @@ pub unsafe trait Segment: Send + Sync {
     fn heap_offset(&self) -> Option<u64> {
         None
     }
+
+    /// Asks that peers that have mapped it still find its bytes there after it has been dropped.
+    fn preserve(&self) {}
 }
 
 /// A back end, once for each process. It outlives its drivers, but not always its segments.

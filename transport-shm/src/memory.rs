@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -46,7 +47,12 @@ impl Heap {
             error!(Unavailable, "cannot allocate {len} bytes on a host that has {memory}")
         })?;
         match self.file.map(range.start, len) {
-            Ok(mapping) => Ok(Box::new(HeapSegment { mapping, range, heap: self.clone() })),
+            Ok(mapping) => Ok(Box::new(HeapSegment {
+                mapping,
+                range,
+                preserved: false.into(),
+                heap: self.clone(),
+            })),
             Err(cause) => {
                 self.free.lock().free_range(range);
                 Err(error!(Unavailable, "shm cannot map {len} bytes: {cause}"))
@@ -72,6 +78,7 @@ impl Heap {
 struct HeapSegment {
     mapping: Mapping,
     range: Range<u64>,
+    preserved: AtomicBool,
     heap: Arc<Heap>,
 }
 
@@ -84,10 +91,18 @@ unsafe impl Segment for HeapSegment {
     fn heap_offset(&self) -> Option<u64> {
         Some(self.range.start)
     }
+
+    fn preserve(&self) {
+        self.preserved.store(true, Relaxed);
+    }
 }
 
 impl Drop for HeapSegment {
     fn drop(&mut self) {
+        // The kernel frees what is preserved, once the last process has let go of the file.
+        if *self.preserved.get_mut() {
+            return;
+        }
         self.heap.file.discard(self.range.start, self.mapping.memory().len());
         self.heap.free.lock().free_range(self.range.clone());
     }

@@ -2,9 +2,13 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::engine::Output;
+use super::engine::Data;
+use super::team::share;
 use super::{Collective, Parts, Reducer, Reduction, Team};
-use crate::{Blocking, Buffer, Notify, Outcome, Result, SharedBuffer, Start, Transport, error};
+use crate::{Buffer, Done, Failed, Outcome, Result, SharedBuffer, Transport, error};
+
+/// Buffers up to this length are quicker copied than handed over.
+const COPIED: usize = 256;
 
 /// Each of these advances the context until the collective is over here, or the context's
 /// [`timeout`](Transport::timeout) passes, after which it goes on in the background.
@@ -20,14 +24,28 @@ impl Team {
         context: &mut impl Transport,
         collective: Collective<'_>,
         input: Option<&SharedBuffer>,
-        output: Buffer,
+        mut output: Buffer,
     ) -> Outcome {
-        self.see_through(context, |context, notify| {
-            self.start(context, collective, input, output, notify)
-        })
+        let (result, buffer) = if output.len().max(input.map_or(0, |it| it.len())) <= COPIED {
+            (
+                self.run_borrowed(context, collective, input.map(|it| &**it), &mut output),
+                Some(output),
+            )
+        } else {
+            let mut output = Some(output);
+            (
+                self.see_through(context, &collective, Data::Owned(input.map(share), &mut output)),
+                output,
+            )
+        };
+        match result {
+            Ok(()) => Ok(Done::new(buffer, 0)),
+            Err(error) => Err(Failed { error, buffer }),
+        }
     }
 
     /// Runs a collective on borrowed bytes. If it fails, `output` is unchanged.
+    #[inline]
     pub fn run_borrowed(
         &self,
         context: &mut impl Transport,
@@ -35,14 +53,7 @@ impl Team {
         input: Option<&[u8]>,
         output: &mut [u8],
     ) -> Result<()> {
-        let done = self.see_through(context, |context, notify| {
-            self.with_engine(context, |engine, ops| {
-                engine.start_borrowed(ops, self, &collective, input, output, notify)
-            })?
-        })?;
-        let (staged, written) = (done.buffer.unwrap_or_default(), done.value as usize);
-        output[..written].copy_from_slice(&staged[..written]);
-        self.with_engine(context, |engine, _| engine.recycle(staged))
+        self.see_through(context, &collective, Data::Borrowed(input, output))
     }
 
     /// Divides the team: those who give the same colour form a new one, ranked by `key` and then
@@ -53,21 +64,15 @@ impl Team {
         colour: Option<u32>,
         key: i64,
     ) -> Result<Option<Team>> {
-        let done =
-            self.see_through(context, |c, notify| self.start_split(c, colour, key, notify))?;
+        let (allgather, choices) = self.prepare_split(context, colour, key)?;
+        let done = self.run(context, allgather, None, choices)?;
         self.finish_split(context, done)
     }
 
     /// Waits until every member has called it.
     #[inline]
     pub fn barrier(&self, context: &mut impl Transport) -> Result<()> {
-        self.see_through(context, |context, notify| {
-            self.with_engine(context, |engine, ops| {
-                let output = Output::Callers(Buffer::default());
-                engine.start(ops, self, &Collective::Barrier, None, output, notify)
-            })?
-        })?;
-        Ok(())
+        self.run_borrowed(context, Collective::Barrier, None, &mut [])
     }
 
     /// Copies the root's `data` to every member's.
@@ -263,22 +268,7 @@ impl Team {
         })
     }
 
-    /// Starts a collective and waits for it, and for its last messages to leave.
     #[inline]
-    fn see_through<T: Transport>(
-        &self,
-        context: &mut T,
-        start: impl FnOnce(&mut T, Notify) -> Start,
-    ) -> Outcome {
-        let outcome = context.block_on(start);
-        let is_member = |peer| self.rank_of(peer).is_some();
-        if !context.push_sends(is_member) && outcome.is_ok() {
-            // The result stands even if this times out.
-            let _ = context.wait_for(|context| context.push_sends(is_member).then_some(()));
-        }
-        outcome
-    }
-
     fn run_reduction<T: Pod>(
         &self,
         context: &mut impl Transport,
@@ -291,6 +281,7 @@ impl Team {
         self.run_typed(context, collective(own_len(input, output), &reduction), input, output)
     }
 
+    #[inline]
     fn run_typed<T: Pod>(
         &self,
         context: &mut impl Transport,

@@ -4,30 +4,51 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
 use super::{ElementType, Located, ReduceOp};
 
-/// Combines the second run of elements into the first, at any alignment.
-pub(super) type Kernel = fn(&mut [u8], &[u8]);
+/// Makes the first run of elements the combination of the other two, at any alignment. Without a
+/// left operand, the first run is that too.
+pub(super) type Kernel = fn(&mut [u8], Option<&[u8]>, &[u8]);
 
 /// Combines element by element, with the widest vectors that pay on this processor.
 #[inline(always)]
-pub(super) fn zip<T: Pod>(left: &mut [u8], right: &[u8], combine: impl Fn(T, T) -> T) {
+pub(super) fn zip<T: Pod>(
+    into: &mut [u8],
+    left: Option<&[u8]>,
+    right: &[u8],
+    combine: impl Fn(T, T) -> T,
+) {
+    if into.len() == size_of::<T>() {
+        return each(into, left, right, combine);
+    }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
-        fn wide<T: Pod>(left: &mut [u8], right: &[u8], combine: impl Fn(T, T) -> T) {
-            each(left, right, combine);
+        fn wide<T: Pod>(
+            into: &mut [u8],
+            left: Option<&[u8]>,
+            right: &[u8],
+            combine: impl Fn(T, T) -> T,
+        ) {
+            each(into, left, right, combine);
         }
         // SAFETY: the processor has AVX2.
-        return unsafe { wide(left, right, combine) };
+        return unsafe { wide(into, left, right, combine) };
     }
-    each(left, right, combine);
+    each(into, left, right, combine);
 }
 
 #[inline(always)]
-fn each<T: Pod>(left: &mut [u8], right: &[u8], combine: impl Fn(T, T) -> T) {
+fn each<T: Pod>(into: &mut [u8], left: Option<&[u8]>, right: &[u8], combine: impl Fn(T, T) -> T) {
     let size = size_of::<T>();
-    for (left, right) in left.chunks_exact_mut(size).zip(right.chunks_exact(size)) {
-        let result = combine(pod_read_unaligned(left), pod_read_unaligned(right));
-        left.copy_from_slice(bytes_of(&result));
+    let both = |left: &[u8], right| combine(pod_read_unaligned(left), pod_read_unaligned(right));
+    let pairs = into.chunks_exact_mut(size).zip(right.chunks_exact(size));
+    match left {
+        Some(left) => pairs
+            .zip(left.chunks_exact(size))
+            .for_each(|((into, right), left)| into.copy_from_slice(bytes_of(&both(left, right)))),
+        None => pairs.for_each(|(into, right)| {
+            let result = both(into, right);
+            into.copy_from_slice(bytes_of(&result));
+        }),
     }
 }
 
@@ -54,7 +75,7 @@ fn extreme_at<V: PartialOrd, I: Ord>(
 
 macro_rules! kernel {
     ($element:ty, $combine:expr) => {
-        Some((|left, right| zip::<$element>(left, right, $combine)) as Kernel)
+        Some((|into, left, right| zip::<$element>(into, left, right, $combine)) as Kernel)
     };
 }
 
@@ -95,6 +116,7 @@ macro_rules! float {
 }
 
 /// The loop for `op`, if the type has it.
+#[inline]
 pub(super) fn find(element: ElementType, op: ReduceOp) -> Option<Kernel> {
     use ElementType as E;
     match element {

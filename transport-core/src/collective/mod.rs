@@ -5,7 +5,7 @@
 //! to run one:
 //!
 //! - Calls such as [`Team::allreduce`] borrow typed slices and wait.
-//! - [`Team::run`] takes a [`Collective`] and buffers, which it never copies, and waits.
+//! - [`Team::run`] takes a [`Collective`] and buffers, which it uses where they are, and waits.
 //! - [`Team::start`] takes the same and a [`Notify`](crate::Notify), like any operation of
 //!   [`Ops`](crate::Ops). It works inside handlers, and as a future.
 //!
@@ -31,6 +31,7 @@ mod region;
 mod request;
 mod schedule;
 mod team;
+mod wait;
 
 pub use grid::Grid;
 pub use reduction::{Element, ElementType, Located, ReduceOp, Reducer, Reduction};

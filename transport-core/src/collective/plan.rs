@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use super::schedule::{Area, Schedule, Seat, Source};
+use rustc_hash::FxHashMap;
+
+use super::engine::{MAX_NOTE, NeighbourId};
+use super::schedule::{Area, FEW, Schedule, Seat, Source, Step};
 use super::{Collective, Parts, digest};
-use crate::{Result, error};
+use crate::{Error, Result, error};
 
 /// Far beyond any memory, and small enough that a schedule's sums of offsets cannot overflow.
 const MAX_BYTES: usize = 1 << (usize::BITS - 8);
@@ -12,6 +15,7 @@ const CACHED_PLANS: usize = 16;
 
 /// What all members must agree on. Every message carries it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub(super) struct Signature {
     /// The length, if it is common to all members.
     pub(super) len: u64,
@@ -49,6 +53,16 @@ pub(super) struct Plan {
     pub(super) name: &'static str,
     pub(super) signature: Signature,
     pub(super) schedule: Schedule,
+    /// Whether the output's bytes matter before the schedule writes them: as its input, or as
+    /// gaps between its parts.
+    pub(super) needs_output: bool,
+    /// Whether every member needs every other's data, so that none can run ahead or sits idle.
+    pub(super) is_mutual: bool,
+    /// For each step, the neighbour that its data may pass to or from as a note.
+    pub(super) neighbours: Vec<Option<NeighbourId>>,
+    /// The neighbours that it receives from.
+    pub(super) heard: Vec<NeighbourId>,
+    mapped: bool,
     outline: Outline,
     /// The lengths and offsets of each list of parts.
     parts: Vec<(Vec<usize>, Option<Vec<usize>>)>,
@@ -68,13 +82,47 @@ impl Plan {
         let common = [outline.kind.into(), outline.root.into(), outline.reduction];
         let rest = digest(common.into_iter().chain(lens.iter().map(|&len| len as u64))) as u32;
         let parts = collective.parts(seat.rank).into_iter().flatten();
+        let has_gaps = collective.parts(seat.rank)[1].is_some_and(|parts| parts.offsets.is_some());
         Ok(Plan {
             name,
             signature: Signature { len: len as u64, rest },
             schedule: Schedule::new(collective, seat, source),
+            needs_output: source.in_place || has_gaps,
+            is_mutual: collective.is_mutual(),
+            neighbours: Vec::new(),
+            heard: Vec::new(),
+            mapped: seat.mapped,
             outline,
             parts: parts.map(|p| (p.lens.to_vec(), p.offsets.map(<[_]>::to_vec))).collect(),
         })
+    }
+
+    /// Chooses the steps whose data may pass as notes, given how to `befriend` a member.
+    ///
+    /// Notes suit members that keep in step. They keep no order with messages, so one may only
+    /// stand for all that a collective sends to its reader.
+    pub(super) fn find_neighbours(&mut self, mut befriend: impl FnMut(u32) -> NeighbourId) {
+        let mut sends = FxHashMap::<u32, usize>::default();
+        for step in &self.schedule.steps {
+            if let Step::Send { peer, .. } = *step {
+                *sends.entry(peer).or_default() += 1;
+            }
+        }
+        if !(self.mapped && self.is_mutual) || sends.len() > FEW as usize {
+            return;
+        }
+        for step in &self.schedule.steps {
+            self.neighbours.push(match *step {
+                Step::Send { peer, from } if from.len <= MAX_NOTE && sends[&peer] == 1 => {
+                    Some(befriend(peer))
+                }
+                Step::Receive { peer, target } if target.into.len <= MAX_NOTE => {
+                    self.heard.push(befriend(peer));
+                    self.heard.last().copied()
+                }
+                _ => None,
+            });
+        }
     }
 
     #[inline]
@@ -85,47 +133,49 @@ impl Plan {
     }
 
     /// Fails unless buffers of these lengths hold all that the schedule touches.
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_buffers(&self, input: usize, output: usize) -> Result<()> {
-        for (area, what, has) in [(Area::Input, "input", input), (Area::Output, "output", output)] {
-            let needs = self.schedule.extent(area);
-            if needs > has {
-                let name = self.name;
-                return Err(error!(
-                    OutOfBounds,
-                    "{name}: needs {needs} bytes of {what}, not {has}"
-                ));
+        for (area, has) in [(Area::Input, input), (Area::Output, output)] {
+            if self.schedule.extent(area) > has {
+                return Err(self.too_short(area, has));
             }
         }
         Ok(())
     }
+
+    #[cold]
+    fn too_short(&self, area: Area, has: usize) -> Error {
+        let (name, needs) = (self.name, self.schedule.extent(area));
+        let what = if area == Area::Input { "input" } else { "output" };
+        error!(OutOfBounds, "{name}: needs {needs} bytes of {what}, not {has}")
+    }
 }
 
-/// The plans that a team made last.
+/// The plans that a team used last, the latest first.
 #[derive(Default)]
-pub(super) struct Plans {
-    cached: Vec<Arc<Plan>>,
-    oldest: usize,
-}
+pub(super) struct Plans(Vec<Arc<Plan>>);
 
 impl Plans {
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(
-        &self,
+        &mut self,
         collective: &Collective<'_>,
         rank: u32,
         source: Source,
     ) -> Option<&Arc<Plan>> {
         let outline = Outline::of(collective, source);
-        self.cached.iter().find(|p| p.outline == outline && p.has_parts_of(collective, rank))
+        let suits =
+            |plan: &Arc<Plan>| plan.outline == outline && plan.has_parts_of(collective, rank);
+        if !suits(self.0.first()?) {
+            let at = self.0.iter().position(suits)?;
+            (0..at).rev().for_each(|before| self.0.swap(before, before + 1));
+        }
+        self.0.first()
     }
 
-    pub(super) fn keep(&mut self, plan: Arc<Plan>) {
-        if self.cached.len() < CACHED_PLANS {
-            return self.cached.push(plan);
-        }
-        self.cached[self.oldest] = plan;
-        self.oldest = (self.oldest + 1) % CACHED_PLANS;
+    pub(super) fn keep(&mut self, plan: Plan) {
+        self.0.truncate(CACHED_PLANS - 1);
+        self.0.insert(0, Arc::new(plan));
     }
 }
 

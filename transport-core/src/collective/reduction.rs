@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 
 use super::kernels::{self, Kernel};
+use super::schedule::Merge;
 use crate::{Result, error};
 
 /// A built-in way to combine two elements.
@@ -147,7 +148,9 @@ impl Reduction {
 
     /// A reduction by `combine(left, right)`, where `left` stands for lower ranks than `right`.
     pub fn custom<T: Pod>(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Result<Self> {
-        Self::from_bytes(size_of::<T>(), move |left, right| kernels::zip(left, right, &combine))
+        Self::from_bytes(size_of::<T>(), move |left, right| {
+            kernels::zip(left, None, right, &combine)
+        })
     }
 
     /// A reduction by `fold(left, right)`, which leaves its results in `left`.
@@ -193,24 +196,34 @@ impl Reduction {
     /// Combines `right` into `left`, for as many whole elements as both hold.
     #[inline]
     pub fn apply(&self, left: &mut [u8], right: &[u8]) {
+        self.merge(Merge::Onto, left, right);
+    }
+
+    /// Makes `into` what `how` asks of the bytes that have `arrived`.
+    #[inline(always)]
+    pub(super) fn merge(&self, how: Merge<&[u8]>, into: &mut [u8], arrived: &[u8]) {
+        let (left, right) = match how {
+            Merge::Replace => return into.copy_from_slice(arrived),
+            Merge::Onto => (None, arrived),
+            Merge::After(operand) => (Some(operand), arrived),
+            Merge::Before(operand) => (Some(arrived), operand),
+        };
         match &self.function {
-            Function::BuiltIn(.., kernel) => kernel(left, right),
+            Function::BuiltIn(.., kernel) => kernel(into, left, right),
             Function::Custom(fold) => {
-                let len = left.len().min(right.len()) / self.element_size() * self.element_size();
+                left.into_iter().for_each(|left| into.copy_from_slice(left));
+                let len = into.len().min(right.len()) / self.element_size() * self.element_size();
                 if len > 0 {
-                    fold(&mut left[..len], &right[..len]);
+                    fold(&mut into[..len], &right[..len]);
                 }
             }
         }
     }
 
-    /// The function, if it is built in, and so neither panics nor needs alignment.
+    /// Whether its function neither panics nor needs alignment.
     #[inline]
-    pub(super) fn kernel(&self) -> Option<Kernel> {
-        match self.function {
-            Function::BuiltIn(.., kernel) => Some(kernel),
-            Function::Custom(_) => None,
-        }
+    pub(super) fn is_built_in(&self) -> bool {
+        matches!(self.function, Function::BuiltIn(..))
     }
 
     /// A number that tells reductions apart, as far as two processes can.

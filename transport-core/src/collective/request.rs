@@ -121,6 +121,21 @@ impl<'a> Collective<'a> {
         Arguments { kind, root, len, reduction }
     }
 
+    /// Whether every member needs something from every other.
+    pub(super) fn is_mutual(&self) -> bool {
+        use Collective::*;
+        matches!(
+            self,
+            Barrier
+                | Allgather { .. }
+                | Allgatherv { .. }
+                | Alltoall { .. }
+                | Alltoallv { .. }
+                | Allreduce { .. }
+                | ReduceScatter { .. }
+        )
+    }
+
     /// The parts of the input and of the output that member `rank` has to name.
     #[inline]
     pub(super) fn parts(&self, rank: u32) -> [Option<Parts<'a>>; 2] {

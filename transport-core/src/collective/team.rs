@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashSet;
 
-use super::engine::{Engine, Output};
+use super::engine::Engine;
 use super::schedule::Seat;
 use super::{Collective, digest};
 use crate::{
@@ -177,11 +177,9 @@ impl Team {
         output: Buffer,
         notify: Notify,
     ) -> Start {
-        let input = input.map(|shared| Source::from(shared.clone()).0.buffer);
-        let mut output = Some(output);
+        let (input, mut output) = (input.map(share), Some(output));
         let start = self.with_engine(ops, |engine, ops| {
-            let output = Output::Callers(output.take().unwrap_or_default());
-            engine.start(ops, self, &collective, input, output, notify)
+            engine.start(ops, self, &collective, input, &mut output, notify)
         });
         let start = start.unwrap_or_else(|error| Err(Failed { error, buffer: output }));
         notify.count_if_over(ops, &start);
@@ -197,11 +195,21 @@ impl Team {
         key: i64,
         notify: Notify,
     ) -> Start {
+        let (allgather, choices) = self.prepare_split(ops, colour, key)?;
+        self.start(ops, allgather, None, choices, notify)
+    }
+
+    /// The collective that a split is, and the buffer that it runs on.
+    pub(super) fn prepare_split(
+        &self,
+        ops: &mut (impl Ops + ?Sized),
+        colour: Option<u32>,
+        key: i64,
+    ) -> Result<(Collective<'static>, Buffer)> {
         let sequence = self.with_engine(ops, |engine, _| engine.next_sequence(self))?;
         let choice = Choice { sequence, colour: colour.map_or(-1, i64::from), key };
         let choices = bytemuck::bytes_of(&choice).repeat(self.size() as usize);
-        let allgather = Collective::Allgather { len: size_of::<Choice>() };
-        self.start(ops, allgather, None, choices.into(), notify)
+        Ok((Collective::Allgather { len: size_of::<Choice>() }, choices.into()))
     }
 
     /// Makes the team that a [`start_split`](Self::start_split) has agreed on.
@@ -222,7 +230,7 @@ impl Team {
         Self::listed(ops.as_ops(), Making::Split, id, members).map(Some)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_engine<R>(
         &self,
         ops: &mut (impl Ops + ?Sized),
@@ -241,6 +249,11 @@ impl Team {
             "a team works only on the context that made it, {owner}, not on this {user}"
         )
     }
+}
+
+/// An input as the engine holds it, which never writes it.
+pub(super) fn share(input: &SharedBuffer) -> Buffer {
+    Source::from(input.clone()).0.buffer
 }
 
 fn seat(ops: &dyn Ops, rank: u32, size: u32, one_host: bool) -> Seat {

@@ -269,7 +269,7 @@ impl Engine {
     ) -> Start {
         let len = sink.len;
         self.note_protocol(Protocol::Direct, len);
-        let helped = len >= SHARED_COPY_FROM && self.can_help(link);
+        let helped = len >= SHARED_COPY_FROM && !sink.unaided && self.can_help(link);
         let shown = self.worth_showing(link, sink).filter(|_| helped);
         let ours = if shown.is_some() { (len / 2).next_multiple_of(128) } else { len };
         let id = shown.map(|offset| {

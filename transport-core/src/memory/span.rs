@@ -111,6 +111,13 @@ impl Sink {
         self.0.combine = Some(combine);
         self
     }
+
+    /// Leaves no part of the copy to the sender, which has copying of its own to do.
+    #[must_use]
+    pub(crate) fn unaided(mut self) -> Self {
+        self.0.unaided = true;
+        self
+    }
 }
 
 /// A function that folds arriving bytes into a [`Sink`], inside `advance` or `accept`.
@@ -160,6 +167,7 @@ pub(crate) struct Span {
     pub(crate) returned: bool,
     /// Whether the buffer is one that the engine lent itself.
     pub(crate) staged: bool,
+    pub(crate) unaided: bool,
 }
 
 /// Whether `len` packed bytes of a layout, from `start`, lie in `capacity` bytes.
@@ -191,6 +199,7 @@ impl Span {
             combine: None,
             returned,
             staged: false,
+            unaided: false,
         }
     }
 

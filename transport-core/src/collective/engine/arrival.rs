@@ -14,7 +14,7 @@ use super::teams::{Claim, Turn};
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{
-    Body, Buffer, Endpoint, Error, Held, Message, Ops, Outcome, Result, Started, Token, error,
+    Body, Buffer, Endpoint, Error, Held, Ops, Outcome, Receipt, Result, Started, Token, error,
 };
 
 /// So many messages from each peer are kept without the cost of holding their credits.
@@ -95,17 +95,21 @@ impl Early {
 }
 
 impl Engine {
+    /// Takes a message, or a note, which has no receipt.
     #[inline]
-    pub(super) fn arrive(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
-        let origin = message.origin;
-        let Ok(header) = bytemuck::try_pod_read_unaligned::<Header>(message.header) else {
-            return tracing::warn!(%origin, "dropped a collective message with a bad header");
-        };
+    pub(super) fn arrive(
+        &mut self,
+        ops: &mut dyn Ops,
+        origin: Endpoint,
+        header: Header,
+        body: Body<'_>,
+        receipt: Option<Receipt<'_>>,
+    ) {
         let slot = self.teams.slot(header.team);
         let team = &mut self.teams[slot];
         let sequence = header.sequence_near(team.next);
         if let Some(kind) = header.failure() {
-            let text = String::from_utf8_lossy(message.body.inline().unwrap_or_default());
+            let text = String::from_utf8_lossy(body.inline().unwrap_or_default());
             return self.hear_of_failure(ops, slot, sequence, Error::new(kind, text));
         }
         if team.failure_of(sequence).is_some() {
@@ -120,11 +124,11 @@ impl Engine {
                     return self.fail_run(ops, index, error);
                 }
                 if let Some(awaited) = run.claim_receive(origin) {
-                    let received = match message.body {
-                        Body::Inline(bytes) => run.receive(ops, &mut self.pool, awaited, bytes),
+                    let received = match body {
+                        Body::Inline(bytes) => run.receive(ops, &mut self.pool, &awaited, bytes),
                         Body::Deferred(token) => self.redeem(ops, index, awaited, token),
                     };
-                    return self.resume(ops, index, received);
+                    return self.carry_on(ops, index, received);
                 }
             }
             Some(turn @ Turn::Unheard) => *turn = Turn::Announced([claim; 2]),
@@ -138,18 +142,25 @@ impl Engine {
                 return self.fail_team(ops, slot, sequence, error);
             }
         }
-        self.keep(ops, slot, sequence, message);
+        self.keep(ops, slot, sequence, origin, body, receipt);
     }
 
-    fn keep(&mut self, ops: &mut dyn Ops, team: usize, sequence: u64, message: Message<'_>) {
-        let Message { origin, body, receipt, .. } = message;
+    fn keep(
+        &mut self,
+        ops: &mut dyn Ops,
+        team: usize,
+        sequence: u64,
+        origin: Endpoint,
+        body: Body<'_>,
+        receipt: Option<Receipt<'_>>,
+    ) {
         let queue = self.early.by_origin.entry(origin).or_default();
         let holds = body.inline().is_none() || queue.messages.len() >= UNHELD;
         let payload = match body {
             Body::Inline(bytes) => {
                 let mut copy = self.early.spare_copies.pop().unwrap_or_default();
                 bytes.clone_into(&mut copy);
-                Payload::Copied(copy, holds.then(|| ops.hold(receipt)))
+                Payload::Copied(copy, receipt.filter(|_| holds).map(|receipt| ops.hold(receipt)))
             }
             Body::Deferred(token) => Payload::Deferred(token),
         };
@@ -162,6 +173,7 @@ impl Engine {
     }
 
     /// Gives a round that has just begun the messages that were kept for it.
+    #[inline(never)]
     pub(super) fn take_early(&mut self, ops: &mut dyn Ops, index: usize) -> Result<()> {
         let mut at = 0;
         while let Some(&awaited) = self.runs[index].awaited.get(at) {
@@ -175,7 +187,7 @@ impl Engine {
             match payload {
                 Payload::Copied(bytes, held) => {
                     held.into_iter().for_each(|held| ops.release(held));
-                    run.receive(ops, &mut self.pool, awaited, &bytes)?;
+                    run.receive(ops, &mut self.pool, &awaited, &bytes)?;
                     if self.early.spare_copies.len() < SPARE_COPIES {
                         self.early.spare_copies.push(bytes);
                     }
@@ -253,7 +265,7 @@ impl Engine {
         let len = self.early.spills.remove(spill).len;
         let buffer = arrived?;
         if run.failure.is_none() {
-            run.receive(ops, &mut self.pool, awaited, &buffer[..len])?;
+            run.receive(ops, &mut self.pool, &awaited, &buffer[..len])?;
         }
         self.pool.give(buffer);
         Ok(())
@@ -269,7 +281,7 @@ impl Engine {
             Wanted::By(index, awaited) => {
                 self.runs[index].transfers -= 1;
                 let received = self.take_spill(ops, index, awaited, spill);
-                self.resume(ops, index, received);
+                self.carry_on(ops, index, received);
             }
         }
     }

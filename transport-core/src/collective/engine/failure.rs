@@ -7,27 +7,39 @@
 use bytemuck::bytes_of;
 use slab::Slab;
 
+use super::attended::Attended;
 use super::run::send_when_ready;
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{Departed, Dispatch, Done, Endpoint, Error, Failed, Key, MAX_IMMEDIATE, Ops};
 
-/// Notices of failure whose target is busy.
+/// Notices of failure and offers of slates, whose target is busy.
 #[derive(Default)]
 pub(super) struct Notices(Slab<Notice>);
 
 struct Notice {
     to: Endpoint,
     header: Header,
-    text: String,
+    payload: Vec<u8>,
 }
 
 impl Notices {
+    pub(super) fn post(
+        &mut self,
+        ops: &mut dyn Ops,
+        key: Key<Engine>,
+        to: Endpoint,
+        header: Header,
+        payload: &[u8],
+    ) {
+        let index = self.0.insert(Notice { to, header, payload: payload.to_vec() });
+        self.send(ops, key, index);
+    }
+
     pub(super) fn send(&mut self, ops: &mut dyn Ops, key: Key<Engine>, index: usize) {
-        let Notice { to, header, text } = &self.0[index];
-        let text = &text[..text.floor_char_boundary(MAX_IMMEDIATE - size_of::<Header>())];
+        let Notice { to, header, payload } = &self.0[index];
         let sent = send_when_ready(ops, *to, Reason::NoticeReady(index).notify(key), |ops| {
-            ops.send_immediate(*to, Dispatch::COLLECTIVE, bytes_of(header), text.as_bytes())
+            ops.send_immediate(*to, Dispatch::COLLECTIVE, bytes_of(header), payload)
         });
         // A member that cannot be reached is not waiting for us.
         if sent.unwrap_or(true) {
@@ -119,11 +131,18 @@ impl Engine {
         if run.transfers > 0 && run.memory.is_borrowed() {
             return;
         }
-        if let Some((notify, error)) = run.notify.take().zip(run.failure.clone()) {
-            let output = std::mem::take(&mut run.memory).salvage(run.lent);
-            ops.complete(notify, Err(Failed { error, buffer: Some(output) }));
+        let is_attended = self.attended.is(index);
+        if let Some(error) = run.failure.clone().filter(|_| is_attended || run.notify.is_some()) {
+            let output = std::mem::take(&mut run.memory).salvage(run.lent && !run.staged);
+            let failed = Failed { error, buffer: Some(output).filter(|_| !run.staged) };
+            match run.notify.take() {
+                Some(notify) => ops.complete(notify, Err(failed)),
+                None => self.attended = Attended::Failed(failed),
+            }
         }
         if run.transfers == 0 {
+            run.mergers.release();
+            run.memory = Default::default();
             (run.failure, run.reduction) = (None, None);
             self.idle_runs.push(index);
         }
@@ -132,10 +151,10 @@ impl Engine {
     fn tell(&mut self, ops: &mut dyn Ops, slot: usize, ranks: impl IntoIterator<Item = u32>) {
         let team = &self.teams[slot];
         let (Some(roll), Some((first, error))) = (&team.roll, &team.failure) else { return };
-        let header = Header::notice(roll.id, *first, error);
+        let (header, text) = (Header::notice(roll.id, *first, error), error.to_string());
+        let text = &text[..text.floor_char_boundary(MAX_IMMEDIATE - size_of::<Header>())];
         for to in ranks.into_iter().filter(|&r| r != roll.seat.rank).map(|r| roll.member(r)) {
-            let index = self.notices.0.insert(Notice { to, header, text: error.to_string() });
-            self.notices.send(ops, self.key, index);
+            self.notices.post(ops, self.key, to, header, text.as_bytes());
         }
     }
 

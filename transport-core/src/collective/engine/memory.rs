@@ -2,7 +2,8 @@
 
 use std::slice;
 
-use crate::collective::schedule::{Area, Slice};
+use crate::collective::schedule::{Area, Merge, Schedule, Slice, Target};
+use crate::memory::copy_bytes;
 use crate::{Buffer, Ops, Result};
 
 const POOLED_BUFFERS: usize = 8;
@@ -17,6 +18,9 @@ const POOLED_LEN: usize = 16 << 20;
 pub(super) struct Memory([Buffer; 3]);
 
 impl Memory {
+    /// Up to this length, the buffers that stand in for borrowed slices stay with their run.
+    pub(super) const RESIDENT: usize = 64 << 10;
+
     #[inline]
     pub(super) fn new(input: Buffer, output: Buffer, scratch: Buffer) -> Self {
         Memory([input, output, scratch])
@@ -25,6 +29,34 @@ impl Memory {
     #[inline]
     pub(super) fn into_buffers(self) -> [Buffer; 3] {
         self.0
+    }
+
+    /// Swaps those of the engine's own buffers that are too short for `schedule`.
+    #[inline(always)]
+    pub(super) fn grow(
+        &mut self,
+        ops: &dyn Ops,
+        pool: &mut Pool,
+        schedule: &Schedule,
+    ) -> Result<()> {
+        for area in [Area::Input, Area::Output, Area::Scratch] {
+            if self.0[area as usize].len() < schedule.extent(area) {
+                pool.swap(ops, &mut self.0[area as usize], schedule.extent(area))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies to the start of one of the engine's own buffers, before its run begins.
+    #[inline(always)]
+    pub(super) fn fill(&mut self, area: Area, bytes: &[u8]) {
+        copy(&mut self.0[area as usize][..bytes.len()], bytes);
+    }
+
+    /// Copies from the start of the output, after its run has ended.
+    #[inline(always)]
+    pub(super) fn empty_into(&self, bytes: &mut [u8]) {
+        copy(bytes, &self.0[Area::Output as usize][..bytes.len()]);
     }
 
     #[inline]
@@ -40,9 +72,11 @@ impl Memory {
         unsafe { slice::from_raw_parts(self.address(slice), slice.len) }
     }
 
-    #[inline]
-    pub(super) fn write(&mut self, slice: Slice) -> &mut [u8] {
-        self.write_and_read(slice, Slice { offset: 0, len: 0, ..slice }).0
+    /// The bytes that a receive writes, and its operand.
+    #[inline(always)]
+    pub(super) fn target(&mut self, Target { into, merge }: Target) -> (&mut [u8], Merge<&[u8]>) {
+        let (into, operand) = self.write_and_read(into, merge.operand().unwrap_or(Slice::EMPTY));
+        (into, merge.map(|_| operand))
     }
 
     #[inline]
@@ -77,6 +111,14 @@ impl Memory {
     }
 }
 
+/// Like `copy_from_slice`, but short copies need no call.
+#[inline(always)]
+pub(super) fn copy(into: &mut [u8], from: &[u8]) {
+    assert!(into.len() == from.len(), "a copy has two ends of one length");
+    // SAFETY: both have this length.
+    unsafe { copy_bytes(into.as_mut_ptr(), from.as_ptr(), from.len()) };
+}
+
 /// Library buffers that are kept for reuse, shortest first.
 #[derive(Default)]
 pub(super) struct Pool(Vec<Buffer>);
@@ -93,6 +135,13 @@ impl Pool {
             None if len > POOLED_LEN => ops.job().scratch(len),
             None => ops.job().scratch(len.next_power_of_two()),
         }
+    }
+
+    #[inline(never)]
+    fn swap(&mut self, ops: &dyn Ops, buffer: &mut Buffer, len: usize) -> Result<()> {
+        let longer = self.take(ops, len)?;
+        self.give(std::mem::replace(buffer, longer));
+        Ok(())
     }
 
     /// A buffer that starts with `bytes`.

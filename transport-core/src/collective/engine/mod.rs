@@ -1,17 +1,26 @@
 //! The handler that runs the schedules of all teams on one context.
 
 mod arrival;
+mod attended;
 mod failure;
 mod memory;
+mod mergers;
+mod neighbours;
 mod run;
+mod slate;
 mod teams;
 mod wire;
 
 use std::sync::Arc;
 
 use arrival::Early;
+use attended::Attended;
+pub(super) use attended::Data;
 use memory::{Memory, Pool};
-use run::Run;
+pub(super) use neighbours::NeighbourId;
+use neighbours::Neighbours;
+use run::{Run, Wires};
+pub(super) use slate::MAX_NOTE;
 use teams::{Teams, Turn};
 use wire::Header;
 
@@ -30,17 +39,14 @@ pub(super) struct Engine {
     /// Finished runs stay, to be used again with the room that their lists have.
     runs: Vec<Run>,
     idle_runs: Vec<usize>,
+    attended: Attended,
+    /// How many runs have been attended.
+    attendances: u64,
+    neighbours: Neighbours,
     early: Early,
     pool: Pool,
     notices: failure::Notices,
     absence: failure::AbsenceCheck,
-}
-
-/// Where a collective's result goes.
-pub(super) enum Output {
-    Callers(Buffer),
-    /// A stand-in for a borrowed slice. The input, if any, is one too.
-    Staged(Buffer),
 }
 
 /// Why the engine asked to be called back.
@@ -54,6 +60,8 @@ enum Reason {
     Spilled(usize),
     /// This busy notice is worth trying again.
     NoticeReady(usize),
+    /// This neighbour's slate can be mapped.
+    Attached(usize),
     /// Some collective may be waiting for a member that has gone.
     Absence,
 }
@@ -65,7 +73,8 @@ impl Reason {
             Reason::Ready(run) => (run, 1),
             Reason::Spilled(spill) => (spill, 2),
             Reason::NoticeReady(notice) => (notice, 3),
-            Reason::Absence => (0, 4),
+            Reason::Attached(neighbour) => (neighbour, 4),
+            Reason::Absence => (0, 5),
         };
         key.notify((index as u64) << 3 | tag)
     }
@@ -77,6 +86,7 @@ impl Reason {
             1 => Reason::Ready(index),
             2 => Reason::Spilled(index),
             3 => Reason::NoticeReady(index),
+            4 => Reason::Attached(index),
             _ => Reason::Absence,
         }
     }
@@ -103,6 +113,9 @@ impl Engine {
             teams: Teams::default(),
             runs: Vec::new(),
             idle_runs: Vec::new(),
+            attended: Attended::Nothing,
+            attendances: 0,
+            neighbours: Neighbours::default(),
             early: Early::default(),
             pool: Pool::default(),
             notices: failure::Notices::default(),
@@ -126,111 +139,121 @@ impl Engine {
         team: &Team,
         collective: &Collective<'_>,
         input: Option<Buffer>,
-        output: Output,
+        output: &mut Option<Buffer>,
         notify: Notify,
     ) -> Start {
-        let (Output::Callers(buffer) | Output::Staged(buffer)) = &output;
-        let private = input.as_ref().unwrap_or(buffer).chunk().is_none();
-        let source = Source { in_place: input.is_none(), private };
-        let input = input.unwrap_or_default();
-        let prepared = self.plan(ops, team, collective, source).and_then(|plan| {
-            plan.check_buffers(input.len(), buffer.len())?;
-            Ok((self.pool.take(ops, plan.schedule.extent(Area::Scratch))?, plan))
-        });
-        let staged = matches!(output, Output::Staged(_));
-        let (Output::Callers(output) | Output::Staged(output)) = output;
-        let (scratch, plan) = match prepared {
-            Ok(prepared) => prepared,
-            Err(error) => return Err(Failed { error, buffer: Some(output) }),
-        };
-
-        let index = self.idle_runs.pop().unwrap_or_else(|| {
-            self.runs.push(Run::default());
-            self.runs.len() - 1
-        });
-        let (sequence, turn) = self.teams[team.slot].begin(index);
-        let run = &mut self.runs[index];
-        run.header = Header::new(team.roll.id, sequence, plan.signature);
-        (run.team, run.sequence, run.next_step) = (team.slot, sequence, 0);
-        (run.plan, run.staged, run.lent) = (plan, staged, false);
-        run.memory = Memory::new(input, output, scratch);
-        run.reduction = collective.arguments().reduction.cloned();
-
-        let agreed = match turn {
-            Turn::Announced(claims) => claims.iter().try_for_each(|claim| run.check(claim)),
-            _ => Ok(()),
-        };
-        match agreed.and_then(|()| self.proceed(ops, index)) {
-            Ok(true) => return Ok(Started::Done(self.finish(index))),
-            Ok(false) => self.runs[index].notify = Some(notify),
-            Err(error) => {
-                self.runs[index].notify = Some(notify);
-                self.fail_run(ops, index, error);
-            }
+        self.close_slates(ops);
+        let index = self
+            .prepare(ops, team, collective, input, output)
+            .map_err(|error| Failed { error, buffer: output.take() })?;
+        let over = self.begin(team, collective, index).and_then(|()| self.proceed(ops, index));
+        if let Ok(true) = over {
+            return Ok(Started::Done(Done::new(self.retire(index), 0)));
         }
+        self.runs[index].notify = Some(notify);
+        over.err().into_iter().for_each(|error| self.fail_run(ops, index, error));
         Ok(Started::Pending)
     }
 
-    /// Starts a collective on copies. Its outcome's value is how much of the output to copy back.
-    pub(super) fn start_borrowed(
+    /// Readies the next idle run with the caller's buffers. The output is taken only on success.
+    fn prepare(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
-        input: Option<&[u8]>,
-        output: &[u8],
-        notify: Notify,
-    ) -> Start {
-        let source = Source { in_place: input.is_none(), private: false };
-        let plan = self.plan(ops, team, collective, source)?;
-        plan.check_buffers(input.map_or(0, <[u8]>::len), output.len())?;
-        let input = input.map(|input| &input[..plan.schedule.extent(Area::Input)]);
-        let output = &output[..plan.schedule.extent(Area::Output)];
-        let has_gaps = collective.parts(team.rank())[1].is_some_and(|p| p.offsets.is_some());
-        let staged = match input.is_none() || has_gaps {
-            true => self.pool.copy_of(ops, output)?,
-            false => self.pool.take(ops, output.len())?,
-        };
-        let input = input.map(|input| self.pool.copy_of(ops, input)).transpose()?;
-        self.start(ops, team, collective, input, Output::Staged(staged), notify)
+        input: Option<Buffer>,
+        output: &mut Option<Buffer>,
+    ) -> Result<usize> {
+        let private = input.as_ref().or(output.as_ref()).and_then(Buffer::chunk).is_none();
+        let source = Source { in_place: input.is_none(), private };
+        let (index, input) =
+            (self.plan_run(ops, team, collective, source)?, input.unwrap_or_default());
+        let run = &mut self.runs[index];
+        run.plan.check_buffers(input.len(), output.as_ref().map_or(0, Buffer::len))?;
+        if std::mem::take(&mut run.staged) {
+            let buffers = std::mem::take(&mut run.memory).into_buffers();
+            buffers.into_iter().for_each(|buffer| self.pool.give(buffer));
+        }
+        let scratch = self.pool.take(ops, run.plan.schedule.extent(Area::Scratch))?;
+        run.memory = Memory::new(input, output.take().unwrap_or_default(), scratch);
+        Ok(index)
     }
 
-    /// Takes back the output of `start_borrowed`.
-    pub(super) fn recycle(&mut self, staged: Buffer) {
-        self.pool.give(staged);
-    }
-
-    #[inline]
-    fn plan(
+    /// Gives the next idle run its plan, and returns its index. It stays idle until `begin`.
+    #[inline(always)]
+    fn plan_run(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
         source: Source,
-    ) -> Result<Arc<Plan>> {
+    ) -> Result<usize> {
         let state = &mut self.teams[team.slot];
         if let Some(error) = state.failure_of(state.next) {
             return Err(error.clone().during(collective.name()));
         }
-        match state.plans.find(collective, team.rank(), source) {
-            Some(plan) => Ok(plan.clone()),
-            None => state.make_plan(ops, collective, source),
+        if let Some(&index) = self.idle_runs.last()
+            && let Some(plan) = state.plans.find(collective, team.rank(), source)
+        {
+            let run = &mut self.runs[index];
+            if !Arc::ptr_eq(&run.plan, plan) {
+                run.plan = plan.clone();
+            }
+            return Ok(index);
+        }
+        self.make_run_or_plan(ops, team, *collective, source)
+    }
+
+    #[cold]
+    fn make_run_or_plan(
+        &mut self,
+        ops: &mut dyn Ops,
+        team: &Team,
+        collective: Collective<'_>,
+        source: Source,
+    ) -> Result<usize> {
+        if self.idle_runs.is_empty() {
+            self.idle_runs.push(self.runs.len());
+            self.runs.push(Run::default());
+        } else {
+            let mut plan = Plan::new(&collective, team.roll.seat, source)?;
+            self.teams[team.slot].watch_partners(ops, &plan);
+            plan.find_neighbours(|rank| self.befriend(ops, team.roll.member(rank)));
+            self.teams[team.slot].plans.keep(plan);
+        }
+        self.plan_run(ops, team, &collective, source)
+    }
+
+    /// Makes the run that has been readied its team's next, unless a message has contradicted it.
+    #[inline(always)]
+    fn begin(&mut self, team: &Team, collective: &Collective<'_>, index: usize) -> Result<()> {
+        self.idle_runs.pop();
+        let (run, state) = (&mut self.runs[index], &mut self.teams[team.slot]);
+        run.header = Header::new(team.roll.id, state.next, run.plan.signature);
+        (run.team, run.sequence, run.next_step, run.lent) = (team.slot, state.next, 0, false);
+        run.reduction = collective.arguments().reduction.cloned();
+        match state.begin(index) {
+            Turn::Announced(claims) => claims.iter().try_for_each(|claim| run.check(claim)),
+            _ => Ok(()),
         }
     }
 
-    /// Runs as many rounds as can be, and says whether that was all of them.
-    #[inline]
+    /// Runs as many rounds as can be. If that was all of them, it ends the run's turn and says so.
+    #[inline(always)]
     fn proceed(&mut self, ops: &mut dyn Ops, index: usize) -> Result<bool> {
         loop {
             let run = &mut self.runs[index];
             if run.is_waiting() {
                 return Ok(false);
             }
+            let team = &mut self.teams[run.team];
+            run.mergers.release();
             if run.is_at_end() {
+                team.end(run.sequence);
                 return Ok(true);
             }
-            let team = &self.teams[run.team];
-            run.begin_round(ops, self.key, index, team.members())?;
+            let (key, roll, neighbours) = (self.key, team.members(), &mut self.neighbours);
+            run.begin_round(&mut Wires { ops, key, index, roll }, neighbours)?;
             if !team.gone.is_empty() {
                 self.absence.request(ops, self.key);
             }
@@ -241,68 +264,81 @@ impl Engine {
     }
 
     /// Carries on with a pending run, after something has happened to it.
-    #[inline]
+    #[inline(always)]
     fn resume(&mut self, ops: &mut dyn Ops, index: usize, event: Result<()>) {
         if self.runs[index].failure.is_some() {
             return self.wind_up(ops, index);
         }
-        match event.and_then(|()| self.proceed(ops, index)) {
+        match if event.is_ok() { self.proceed(ops, index) } else { event.map(|()| false) } {
             Ok(false) => {}
-            Ok(true) => {
-                let notify = self.runs[index].notify.take().unwrap_or(Notify::None);
-                let done = self.finish(index);
-                ops.complete(notify, Ok(done));
-            }
+            Ok(true) if self.attended.is(index) => self.attended = Attended::Succeeded(index),
+            Ok(true) => self.complete(ops, index),
             Err(error) => self.fail_run(ops, index, error),
         }
     }
 
-    #[inline]
-    fn finish(&mut self, index: usize) -> Done {
+    /// One copy of `resume` for all that is not a waiting caller's own path.
+    #[inline(never)]
+    fn carry_on(&mut self, ops: &mut dyn Ops, index: usize, event: Result<()>) {
+        self.resume(ops, index, event);
+    }
+
+    fn complete(&mut self, ops: &mut dyn Ops, index: usize) {
+        let notify = self.runs[index].notify.take().unwrap_or(Notify::None);
+        ops.complete(notify, Ok(Done::new(self.retire(index), 0)));
+    }
+
+    /// Frees a run that has succeeded, and returns its output if that is the caller's.
+    fn retire(&mut self, index: usize) -> Option<Buffer> {
         let run = &mut self.runs[index];
-        self.teams[run.team].end(run.sequence);
         self.idle_runs.push(index);
         run.reduction = None;
         let [input, output, scratch] = std::mem::take(&mut run.memory).into_buffers();
         self.pool.give(scratch);
-        let mut value = 0;
-        if run.staged {
-            self.pool.give(input);
-            if run.plan.schedule.writes_output {
-                value = run.plan.schedule.extent(Area::Output) as u64;
-            }
+        if !std::mem::take(&mut run.staged) {
+            return Some(output);
         }
-        Done::new(Some(output), value)
+        self.pool.give(input);
+        self.pool.give(output);
+        None
     }
 }
 
 impl Handler for Engine {
     fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
         self.absence.note_message();
-        self.arrive(ops, message);
+        let Message { origin, header, body, receipt, .. } = message;
+        match bytemuck::try_pod_read_unaligned(header) {
+            Ok(Header::OFFER) => self.take_offer(ops, origin, body.inline().unwrap_or_default()),
+            Ok(header) => self.arrive(ops, origin, header, body, Some(receipt)),
+            Err(_) => tracing::warn!(%origin, "dropped a collective message with a bad header"),
+        }
     }
 
     fn completed(&mut self, ops: &mut dyn Ops, number: u64, outcome: Outcome) {
         match Reason::from_number(number) {
             Reason::Transferred(index) => {
                 self.runs[index].transfers -= 1;
-                self.resume(ops, index, outcome.map(drop).map_err(Into::into));
+                self.carry_on(ops, index, outcome.map(drop).map_err(Into::into));
             }
             // If the peer has failed, the send says so.
             Reason::Ready(index) if self.runs[index].has_backlog() => {
                 let run = &mut self.runs[index];
-                let sent = run.send_backlog(ops, self.key, index, self.teams[run.team].members());
-                self.resume(ops, index, sent);
+                let (key, roll) = (self.key, self.teams[run.team].members());
+                let sent = run.send_backlog(&mut Wires { ops, key, index, roll });
+                self.carry_on(ops, index, sent);
             }
             Reason::Ready(_) => {}
             Reason::Spilled(spill) => self.spilled(ops, spill, outcome),
             Reason::NoticeReady(notice) => self.notices.send(ops, self.key, notice),
+            Reason::Attached(neighbour) => self.map_offer(ops, neighbour),
             Reason::Absence => self.check_absence(ops),
         }
     }
 
     fn peer(&mut self, ops: &mut dyn Ops, event: &PeerEvent) {
         if let PeerEvent::Departed(departed) = event {
+            self.part_with(ops, departed);
             self.departed(ops, departed);
         }
     }

@@ -4,25 +4,37 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::memory::{Memory, Pool};
+use super::memory::{Memory, Pool, copy};
+use super::mergers::{Mergers, Task};
+use super::neighbours::{NeighbourId, Neighbours};
 use super::teams::Claim;
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::collective::Reduction;
 use crate::collective::plan::Plan;
-use crate::collective::schedule::{Slice, Step};
+use crate::collective::schedule::{Merge, Slice, Step, Target};
 use crate::collective::team::Roll;
 use crate::{
-    Body, Combine, Dispatch, Endpoint, Error, Key, Level, MAX_IMMEDIATE, Notify, Ops, Result, Sink,
-    Start, Started, Token, Traffic, error,
+    Body, Dispatch, Endpoint, Error, Key, Level, MAX_IMMEDIATE, Notify, Ops, Result, Sink, Start,
+    Started, Token, Traffic, error,
 };
 
 /// A receive of the current round.
 #[derive(Clone, Copy)]
 pub(super) struct Awaited {
     pub(super) origin: Endpoint,
-    pub(super) into: Slice,
-    pub(super) combine: bool,
+    /// The origin, if it may leave a note instead of sending a message.
+    pub(super) neighbour: Option<NeighbourId>,
+    pub(super) target: Target,
+}
+
+/// What a run needs in order to send.
+pub(super) struct Wires<'a> {
+    pub(super) ops: &'a mut dyn Ops,
+    pub(super) key: Key<Engine>,
+    /// The run's own.
+    pub(super) index: usize,
+    pub(super) roll: &'a Roll,
 }
 
 #[derive(Default)]
@@ -36,7 +48,7 @@ pub(super) struct Run {
     /// Whether the input and the output are the engine's copies.
     pub(super) staged: bool,
     pub(super) reduction: Option<Reduction>,
-    /// Who is still to be told the outcome.
+    /// Who is still to be told the outcome, unless the run is attended.
     pub(super) notify: Option<Notify>,
     pub(super) next_step: usize,
     /// Receives whose message has not come, in the schedule's order.
@@ -49,8 +61,7 @@ pub(super) struct Run {
     pub(super) lent: bool,
     /// Set while a failed run waits for its transfers.
     pub(super) failure: Option<Error>,
-    /// The latest reduction that a sink was given, and its identity.
-    combine: Option<(u64, Combine)>,
+    pub(super) mergers: Mergers,
 }
 
 impl Run {
@@ -70,44 +81,61 @@ impl Run {
     }
 
     /// Takes the steps up to the next wait.
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_round(
         &mut self,
-        ops: &mut dyn Ops,
-        key: Key<Engine>,
-        index: usize,
-        roll: &Roll,
+        wires: &mut Wires<'_>,
+        neighbours: &mut Neighbours,
     ) -> Result<()> {
-        while let Some(&step) = self.plan.schedule.steps.get(self.next_step) {
+        while let Some(step) = self.plan.schedule.steps.get(self.next_step) {
+            let neighbour = self.plan.neighbours.get(self.next_step).copied().flatten();
             self.next_step += 1;
-            match step {
+            match *step {
                 Step::Send { peer, from } => {
-                    if self.has_backlog() || !self.send(ops, key, index, roll.member(peer), from)? {
-                        self.backlog.push_back((peer, from));
+                    let slate = neighbour.and_then(|id| neighbours.get(id).slate.as_mut());
+                    let (team, signature) = (self.header.team, self.plan.signature);
+                    if !slate.is_some_and(|it| {
+                        it.write(self.sequence, team, signature, self.memory.read(from))
+                    }) {
+                        self.send_or_queue(wires, peer, from)?;
                     }
                 }
-                Step::Receive { peer, into, combine } => {
-                    self.awaited.push(Awaited { origin: roll.member(peer), into, combine });
+                Step::Receive { peer, target } => {
+                    self.awaited.push(Awaited {
+                        origin: wires.roll.member(peer),
+                        neighbour,
+                        target,
+                    });
                 }
-                Step::Local { from, into, combine } => {
-                    let (into, from) = self.memory.write_and_read(into, from);
-                    merge(self.reduction.as_ref().filter(|_| combine), into, from)?;
-                }
+                Step::Local { from, into, combine } => self.local_step(from, into, combine)?,
                 Step::Wait => break,
             }
         }
         Ok(())
     }
 
-    pub(super) fn send_backlog(
-        &mut self,
-        ops: &mut dyn Ops,
-        key: Key<Engine>,
-        index: usize,
-        roll: &Roll,
-    ) -> Result<()> {
+    #[inline(never)]
+    fn local_step(&mut self, from: Slice, into: Slice, combine: bool) -> Result<()> {
+        let (into, from) = self.memory.write_and_read(into, from);
+        merge(
+            self.reduction.as_ref(),
+            if combine { Merge::Onto } else { Merge::Replace },
+            into,
+            from,
+        )
+    }
+
+    #[inline(never)]
+    fn send_or_queue(&mut self, wires: &mut Wires<'_>, peer: u32, from: Slice) -> Result<()> {
+        if self.has_backlog() || !self.send(wires, peer, from)? {
+            self.backlog.push_back((peer, from));
+        }
+        Ok(())
+    }
+
+    pub(super) fn send_backlog(&mut self, wires: &mut Wires<'_>) -> Result<()> {
         while let Some(&(peer, from)) = self.backlog.front()
-            && self.send(ops, key, index, roll.member(peer), from)?
+            && self.send(wires, peer, from)?
         {
             self.backlog.pop_front();
         }
@@ -116,15 +144,9 @@ impl Run {
 
     /// Sends, or else asks to hear when the peer is no longer busy, and says which.
     #[inline]
-    fn send(
-        &mut self,
-        ops: &mut dyn Ops,
-        key: Key<Engine>,
-        index: usize,
-        to: Endpoint,
-        from: Slice,
-    ) -> Result<bool> {
-        send_when_ready(ops, to, Reason::Ready(index).notify(key), |ops| {
+    fn send(&mut self, wires: &mut Wires<'_>, peer: u32, from: Slice) -> Result<bool> {
+        let (to, key, index) = (wires.roll.member(peer), wires.key, wires.index);
+        send_when_ready(wires.ops, to, Reason::Ready(index).notify(key), |ops| {
             let header = bytemuck::bytes_of(&self.header);
             if header.len() + from.len <= MAX_IMMEDIATE {
                 return ops.send_immediate(
@@ -178,32 +200,42 @@ impl Run {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(
         &mut self,
         ops: &dyn Ops,
         pool: &mut Pool,
-        awaited: Awaited,
+        awaited: &Awaited,
         bytes: &[u8],
     ) -> Result<()> {
         awaited.check_len(bytes.len())?;
-        let into = self.memory.write(awaited.into);
-        let reduction = self.reduction.as_ref().filter(|_| awaited.combine);
-        if reduction.is_none_or(|r| r.kernel().is_some())
-            || bytes.as_ptr().addr().is_multiple_of(64)
-        {
-            return merge(reduction, into, bytes);
+        if !self.accepts_directly(*awaited) && !bytes.as_ptr().addr().is_multiple_of(64) {
+            return self.receive_aligned(ops, pool, awaited.target, bytes);
         }
-        let aligned = pool.copy_of(ops, bytes)?;
-        merge(reduction, into, &aligned[..bytes.len()])?;
+        let (into, how) = self.memory.target(awaited.target);
+        merge(self.reduction.as_ref(), how, into, bytes)
+    }
+
+    #[inline(never)]
+    fn receive_aligned(
+        &mut self,
+        ops: &dyn Ops,
+        pool: &mut Pool,
+        target: Target,
+        bytes: &[u8],
+    ) -> Result<()> {
+        let (aligned, (into, how)) = (pool.copy_of(ops, bytes)?, self.memory.target(target));
+        merge(self.reduction.as_ref(), how, into, &aligned[..bytes.len()])?;
         pool.give(aligned);
         Ok(())
     }
 
     /// Whether a payload can go straight to its place. A user's function is only ever run here,
     /// where its operands are aligned and its panic is caught.
+    #[inline(always)]
     pub(super) fn accepts_directly(&self, awaited: Awaited) -> bool {
-        !awaited.combine || self.reduction.as_ref().is_some_and(|r| r.kernel().is_some())
+        matches!(awaited.target.merge, Merge::Replace)
+            || self.reduction.as_ref().is_some_and(Reduction::is_built_in)
     }
 
     pub(super) fn accept(
@@ -214,27 +246,23 @@ impl Run {
         token: Token,
     ) -> Result<()> {
         awaited.check_len(token.payload_len())?;
-        let mut sink = Sink::from(self.memory.lend(awaited.into));
-        if let Some(reduction) = self.reduction.as_ref().filter(|_| awaited.combine) {
-            let identity = reduction.identity();
-            let combine = match self.combine.take() {
-                Some((made_for, combine)) if made_for == identity => combine,
-                _ => {
-                    let own = reduction.clone();
-                    Combine::new(own.element_size(), move |into, from| own.apply(into, from))?
-                }
-            };
-            sink = sink.combining(combine.clone());
-            self.combine = Some((identity, combine));
+        let Target { into, merge } = awaited.target;
+        let buffer = self.memory.lend(into);
+        let (address, mut sink) = (buffer.as_raw().addr(), Sink::from(buffer));
+        if let Some(reduction) = self.reduction.clone().filter(|_| merge != Merge::Replace) {
+            let merge = merge.map(|operand| self.memory.lend(operand));
+            sink = sink.combining(self.mergers.assign(Task { reduction, merge, sink: address })?);
+        } else if self.plan.is_mutual {
+            sink = sink.unaided();
         }
         self.track(ops.accept(Body::Deferred(token), sink, notify))
     }
 }
 
 impl Awaited {
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_len(&self, len: usize) -> Result<()> {
-        let Awaited { origin, into: Slice { len: expected, .. }, .. } = *self;
+        let (origin, expected) = (self.origin, self.target.into.len);
         if len != expected {
             return Err(error!(
                 Mismatch,
@@ -266,15 +294,18 @@ pub(super) fn send_when_ready(
     }
 }
 
-/// Combines `from` into `into`, or copies it if there is no reduction.
-#[inline]
-fn merge(reduction: Option<&Reduction>, into: &mut [u8], from: &[u8]) -> Result<()> {
-    let Some(reduction) = reduction else {
-        if !from.is_empty() {
-            into.copy_from_slice(from);
-        }
+/// Copies or combines `arrived` into `into`.
+#[inline(always)]
+fn merge(
+    reduction: Option<&Reduction>,
+    how: Merge<&[u8]>,
+    into: &mut [u8],
+    arrived: &[u8],
+) -> Result<()> {
+    let Some(reduction) = reduction.filter(|_| !matches!(how, Merge::Replace)) else {
+        copy(into, arrived);
         return Ok(());
     };
-    catch_unwind(AssertUnwindSafe(|| reduction.apply(into, from)))
+    catch_unwind(AssertUnwindSafe(|| reduction.merge(how, into, arrived)))
         .map_err(|_| error!(Cancelled, "the function of the reduction panicked"))
 }

@@ -7,11 +7,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
-use crate::collective::Collective;
 use crate::collective::plan::{Plan, Plans, Signature};
-use crate::collective::schedule::Source;
 use crate::collective::team::Roll;
-use crate::{Endpoint, Error, Ops, Result};
+use crate::{Endpoint, Error, Ops};
 
 /// What a message said its collective was.
 #[derive(Clone, Copy)]
@@ -59,22 +57,13 @@ impl TeamState {
         self.failure.as_ref().filter(|(first, _)| sequence >= *first).map(|(_, error)| error)
     }
 
-    #[cold]
-    pub(super) fn make_plan(
-        &mut self,
-        ops: &mut dyn Ops,
-        collective: &Collective<'_>,
-        source: Source,
-    ) -> Result<Arc<Plan>> {
-        let plan = Arc::new(Plan::new(collective, self.members().seat, source)?);
+    pub(super) fn watch_partners(&mut self, ops: &mut dyn Ops, plan: &Plan) {
         for peer in plan.schedule.peers() {
             let member = self.members().member(peer);
             if self.partners.insert(peer) {
                 self.gone.extend(ops.watch(member).err().map(|error| (member, error)));
             }
         }
-        self.plans.keep(plan.clone());
-        Ok(plan)
     }
 
     /// The state of a collective, unless it is long over.
@@ -87,21 +76,29 @@ impl TeamState {
         self.turns.get_mut(at)
     }
 
-    /// Gives a run the next number, and returns that with what was known about it.
-    #[inline]
-    pub(super) fn begin(&mut self, run: usize) -> (u64, Turn) {
-        let sequence = self.next;
+    /// Gives a run the next number, and returns what was known about that.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, run: usize) -> Turn {
+        let at = (self.next - self.first) as usize;
         self.next += 1;
-        let turn = self.turn(sequence).map(|turn| std::mem::replace(turn, Turn::Running(run)));
-        (sequence, turn.unwrap_or(Turn::Unheard))
+        if let Some(turn) = self.turns.get_mut(at) {
+            return std::mem::replace(turn, Turn::Running(run));
+        }
+        self.turns.push_back(Turn::Running(run));
+        Turn::Unheard
     }
 
-    #[inline]
+    /// Ends the turn of a collective that is running.
+    #[inline(always)]
     pub(super) fn end(&mut self, sequence: u64) {
-        self.turn(sequence).into_iter().for_each(|turn| *turn = Turn::Over);
-        while let Some(Turn::Over) = self.turns.front() {
+        if sequence != self.first {
+            self.turns[(sequence - self.first) as usize] = Turn::Over;
+            return;
+        }
+        loop {
             self.turns.pop_front();
             self.first += 1;
+            let Some(Turn::Over) = self.turns.front() else { return };
         }
     }
 

@@ -6,7 +6,7 @@ use crate::collective::plan::Signature;
 use crate::{Error, ErrorKind};
 
 /// Short enough that a message with one number shares a cache line with the core's own header.
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Header {
     pub(super) team: u64,
@@ -22,6 +22,9 @@ const MISMATCH: u64 = u64::MAX - 1;
 const CANCELLED: u64 = u64::MAX - 2;
 
 impl Header {
+    /// Belongs to no team. The payload is the handle of a slate.
+    pub(super) const OFFER: Self = Header { team: 0, len: CANCELLED - 1, sequence: 0, rest: 0 };
+
     #[inline]
     pub(super) fn new(team: u64, sequence: u64, Signature { len, rest }: Signature) -> Self {
         Header { team, len, sequence: sequence as u32, rest }

@@ -4,8 +4,8 @@
 //! until its wait, and its local steps happen at once, in order. Every schedule keeps to three
 //! rules, which the tests check:
 //!
-//! - Nothing in a round writes bytes after they were given to a send, or touches bytes after they
-//!   were given to a receive. The engine's aliasing of buffers depends on this.
+//! - Nothing in a round writes bytes after they were given to a send or as an operand, or touches
+//!   bytes after they were given to a receive. The engine's aliasing of buffers depends on this.
 //! - It finishes even if no send completes before its receive has started.
 //! - If members disagree on a length, and so perhaps on the algorithm, some message still passes
 //!   between two that disagree. That is why empty messages are sent too.
@@ -15,17 +15,20 @@
 mod exchange;
 mod reduce;
 mod rooted;
+mod step;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
+
+pub(super) use step::{Area, Merge, Slice, Step, Target};
 
 use super::{Collective, Parts};
 
 /// From this many bytes on, saving bandwidth matters more than saving rounds.
 const LONG: usize = 16 << 10;
 /// Up to this many members, one of them may talk to all the others where that saves waiting.
-const FEW: u32 = 32;
+pub(super) const FEW: u32 = 32;
 
 /// A member's place in its team, and what all members know about the machine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,60 +47,6 @@ pub(super) struct Source {
     pub(super) in_place: bool,
     /// Whether it is outside the library's heap, where no peer can read it.
     pub(super) private: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Area {
-    Input,
-    Output,
-    Scratch,
-}
-
-/// Some bytes of one of a collective's buffers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Slice {
-    pub(super) area: Area,
-    pub(super) offset: usize,
-    pub(super) len: usize,
-}
-
-impl Slice {
-    const EMPTY: Self = Slice::output(0);
-
-    const fn output(len: usize) -> Self {
-        Slice { area: Area::Output, offset: 0, len }
-    }
-
-    fn part(self, range: Range<usize>) -> Self {
-        // An empty part may have any offset, even one past the buffer.
-        let offset = if range.is_empty() { 0 } else { self.offset + range.start };
-        Slice { area: self.area, offset, len: range.len() }
-    }
-
-    /// The `index`th of consecutive parts of `len` bytes.
-    fn nth(self, index: u32, len: usize) -> Self {
-        self.part(index as usize * len..(index as usize + 1) * len)
-    }
-
-    #[inline]
-    pub(super) fn range(self) -> Range<usize> {
-        self.offset..self.offset + self.len
-    }
-
-    #[inline]
-    pub(super) fn overlaps(self, other: Slice) -> bool {
-        let (ours, theirs) = (self.range(), other.range());
-        self.area == other.area && ours.start.max(theirs.start) < ours.end.min(theirs.end)
-    }
-}
-
-/// To combine is to make `into` the reduction of `into`, on the left, and the other operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Step {
-    Send { peer: u32, from: Slice },
-    Receive { peer: u32, into: Slice, combine: bool },
-    Local { from: Slice, into: Slice, combine: bool },
-    Wait,
 }
 
 #[derive(Debug, Default)]
@@ -137,6 +86,11 @@ impl Schedule {
     #[inline]
     pub(super) fn extent(&self, area: Area) -> usize {
         self.extents[area as usize]
+    }
+
+    #[inline]
+    pub(super) fn longest_extent(&self) -> usize {
+        self.extents.into_iter().max().unwrap_or(0)
     }
 
     /// The members that it talks to, with repeats.
@@ -252,7 +206,7 @@ impl Builder {
         if let Step::Send { from, .. } | Step::Local { from, .. } = step {
             self.touch(from);
         }
-        if let Step::Receive { into, .. } | Step::Local { into, .. } = step {
+        if let Step::Receive { target: Target { into, .. }, .. } | Step::Local { into, .. } = step {
             self.schedule.writes_output |= self.touch(into).area == Area::Output;
         }
         self.in_round |= matches!(step, Step::Send { .. } | Step::Receive { .. });
@@ -264,11 +218,13 @@ impl Builder {
     }
 
     fn receive(&mut self, peer: u32, into: Slice) {
-        self.push(Step::Receive { peer, into, combine: false });
+        self.receive_and_merge(peer, into, Merge::Replace);
     }
 
-    fn receive_and_combine(&mut self, peer: u32, into: Slice) {
-        self.push(Step::Receive { peer, into, combine: true });
+    fn receive_and_merge(&mut self, peer: u32, into: Slice, merge: Merge) {
+        let merge =
+            if merge == Merge::After(into) { Merge::Onto } else { merge.map(|it| self.touch(it)) };
+        self.push(Step::Receive { peer, target: Target { into, merge } });
     }
 
     fn copy(&mut self, from: Slice, into: Slice) {

@@ -4,7 +4,7 @@
 //! on the machine, so floating-point results repeat.
 
 use super::rooted::Tree;
-use super::{Area, Blocks, Builder, LONG, Seat, Slice, doublings};
+use super::{Area, Blocks, Builder, FEW, LONG, Merge, Seat, Slice, doublings};
 use crate::collective::Reduction;
 
 /// The shortest block that is worth a message of its own to every member.
@@ -34,24 +34,18 @@ impl Partial {
         } else {
             self.output
         };
-        if peer > b.seat.rank {
-            b.copy(self.value, next);
-            b.receive_and_combine(peer, next);
-            b.wait();
-        } else {
-            b.receive(peer, next);
-            b.wait();
-            b.combine(self.value, next);
-        }
+        let merge = if peer > b.seat.rank { Merge::After } else { Merge::Before };
+        b.receive_and_merge(peer, next, merge(self.value));
+        b.wait();
         self.value = next;
     }
 }
 
 impl Builder {
-    /// Whether to give each member one block of `len` bytes to reduce.
+    /// Whether to give each member one block of `len` bytes to reduce. Two would save nothing.
     fn divides(&self, len: usize, reduction: &Reduction) -> bool {
         let size = self.seat.size as usize;
-        size > 1 && len >= LONG && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
+        size > 2 && len >= LONG && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
     }
 
     /// Combines `operands` from left to right, and says where the result is.
@@ -87,11 +81,15 @@ impl Builder {
             let count = distance.min(size - distance);
             let (to, from) = (self.ahead(distance), self.behind(distance));
             self.arc(blocks, to, count).into_iter().for_each(|run| self.send(to, source.part(run)));
-            for run in self.arc(blocks, rank, distance) {
-                self.copy(source.part(run.clone()), work.part(run));
-            }
             for run in self.arc(blocks, rank, count) {
-                self.receive_and_combine(from, work.part(run));
+                self.receive_and_merge(
+                    from,
+                    work.part(run.clone()),
+                    Merge::After(source.part(run)),
+                );
+            }
+            for run in self.arc(blocks, self.ahead(count), distance - count) {
+                self.copy(source.part(run.clone()), work.part(run));
             }
             self.wait();
             source = work;
@@ -108,18 +106,13 @@ impl Builder {
             self.reduce_block(input, work, &blocks, reduction);
             return self.ascend(&tree, |ranks| work.part(blocks.bytes(ranks)));
         }
-        let mut operands = vec![(rank, input)];
-        for &(child, _) in &tree.children {
-            let slot = self.scratch(len);
-            self.receive(child, slot);
-            operands.push((child, slot));
-        }
-        self.wait();
-        operands.sort_unstable_by_key(|&(member, _)| member);
-        let result = self.fold(&operands.into_iter().map(|(_, slot)| slot).collect::<Vec<_>>());
+        let is_leaf = tree.children.is_empty();
+        let place = if rank == root || is_leaf { output } else { self.scratch(len) };
+        let mut partial = Partial::new(input, place, tree.children.len());
+        tree.children.iter().rev().for_each(|&(child, _)| partial.merge(self, child));
         match tree.parent {
-            Some(parent) => self.send(parent, result),
-            None => self.copy(result, output),
+            Some(parent) => self.send(parent, partial.value),
+            None => self.copy(partial.value, output),
         }
     }
 
@@ -128,6 +121,11 @@ impl Builder {
         if self.divides(len, reduction) {
             let blocks = Blocks::dividing(len, reduction.element_size(), self.seat.size);
             self.reduce_block(input, output, &blocks, reduction);
+            let Seat { rank, size, mapped, .. } = self.seat;
+            if mapped && size <= FEW {
+                let block = |member| Some(output.part(blocks.one(member)));
+                return self.exchange(|_| block(rank), block);
+            }
             self.circulate(output, &blocks, None);
         } else if self.prefers_hub() {
             self.allreduce_at_hub(input, output);

@@ -165,7 +165,7 @@ impl Simulation {
             let member = &mut self.members[rank as usize];
             let (is_send, peer, len) = match step {
                 Step::Send { peer, from } => (true, peer, from.len),
-                Step::Receive { peer, into, .. } => (false, peer, into.len),
+                Step::Receive { peer, target } => (false, peer, target.into.len),
                 _ if member.unmatched == 0 => return runnable.push(rank),
                 _ => return,
             };
@@ -206,7 +206,9 @@ fn assert_no_conflict(schedule: &Schedule, case: &Case) {
     for &step in &schedule.steps {
         let (read, written) = match step {
             Step::Send { from, .. } => (from, Slice::EMPTY),
-            Step::Receive { into, .. } => (Slice::EMPTY, into),
+            Step::Receive { target, .. } => {
+                (target.merge.operand().unwrap_or(Slice::EMPTY), target.into)
+            }
             Step::Local { from, into, .. } => (from, into),
             Step::Wait => {
                 sent.clear();
@@ -221,7 +223,10 @@ fn assert_no_conflict(schedule: &Schedule, case: &Case) {
         assert!(!conflicts, "{step:?} in {case:?}");
         match step {
             Step::Send { .. } => sent.push(read),
-            Step::Receive { .. } => received.push(written),
+            Step::Receive { .. } => {
+                sent.push(read);
+                received.push(written);
+            }
             _ => assert_eq!(read.len, written.len, "{step:?} in {case:?}"),
         }
     }
@@ -302,7 +307,7 @@ fn long_collectives_move_the_fewest_bytes() {
                 let steps = case.schedule(rank, len).steps.into_iter();
                 let (sent, received) = steps.fold((0, 0), |(sent, received), step| match step {
                     Step::Send { from, .. } => (sent + from.len, received),
-                    Step::Receive { into, .. } => (sent, received + into.len),
+                    Step::Receive { target, .. } => (sent, received + target.into.len),
                     _ => (sent, received),
                 });
                 sent.max(received)
@@ -317,7 +322,10 @@ fn a_long_allreduce_still_takes_logarithmic_rounds() {
     for size in LARGE_TEAMS {
         let simulation = Case::plain(Allreduce, size).simulate(|_| LONG * size as usize);
         let rounds = simulation.most(|member| member.depth as usize);
-        assert_eq!(rounds, 2 * size.next_power_of_two().ilog2() as usize);
+        assert_eq!(
+            rounds,
+            if size == 2 { 1 } else { 2 * size.next_power_of_two().ilog2() as usize }
+        );
         let bytes = simulation.most(|member| member.cost.sent.max(member.cost.received));
         assert_eq!(bytes, 2 * (size as usize - 1) * LONG);
     }

@@ -1,0 +1,143 @@
+//! The members with which this context shares a [`Slate`].
+//!
+//! While any run is pending that no caller polls for, every slate is closed.
+
+use rustc_hash::FxHashMap;
+
+use super::slate::{Label, MAX_NOTE, SLOTS, Slate};
+use super::wire::Header;
+use super::{Engine, Reason};
+use crate::{Body, Departed, Endpoint, Ops, RegionHandle};
+
+/// A neighbour's place in the list, which it keeps.
+#[derive(Clone, Copy)]
+pub(in crate::collective) struct NeighbourId(u32);
+
+pub(super) struct Neighbour {
+    endpoint: Endpoint,
+    pub(super) slate: Option<Slate>,
+    /// The slate that it has offered, until that is mapped.
+    offered: Option<RegionHandle>,
+    is_open: bool,
+    /// Whether its notes have lately come soon enough to be worth spinning for.
+    pub(super) is_prompt: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Neighbours {
+    all: Vec<Neighbour>,
+    ids: FxHashMap<Endpoint, NeighbourId>,
+    open: Vec<NeighbourId>,
+}
+
+impl Neighbours {
+    #[inline(always)]
+    pub(super) fn get(&mut self, id: NeighbourId) -> &mut Neighbour {
+        &mut self.all[id.0 as usize]
+    }
+
+    /// The id of `endpoint`, and whether it is new.
+    fn find(&mut self, endpoint: Endpoint) -> (NeighbourId, bool) {
+        let next = NeighbourId(self.all.len() as u32);
+        let id = *self.ids.entry(endpoint).or_insert(next);
+        let is_new = id.0 == next.0;
+        if is_new {
+            let (slate, offered) = (None, None);
+            self.all.push(Neighbour { endpoint, slate, offered, is_open: false, is_prompt: true });
+        }
+        (id, is_new)
+    }
+
+    #[inline(always)]
+    pub(super) fn open(&mut self, id: NeighbourId) {
+        if let Neighbour { slate: Some(slate), is_open: is_open @ false, .. } = self.get(id) {
+            *is_open = true;
+            (0..SLOTS).for_each(|slot| slate.open(slot));
+            self.open.push(id);
+        }
+    }
+}
+
+impl Engine {
+    /// Makes a member a neighbour. Of the two, the lower hosts the slate. Until the other has
+    /// mapped it, and for good if it cannot, they send messages.
+    pub(super) fn befriend(&mut self, ops: &mut dyn Ops, member: Endpoint) -> NeighbourId {
+        let (id, is_new) = self.neighbours.find(member);
+        if is_new
+            && ops.endpoint().to_bits() < member.to_bits()
+            && let Some((slate, handle)) = Slate::host(ops.job())
+        {
+            self.neighbours.get(id).slate = Some(slate);
+            self.notices.post(ops, self.key, member, Header::OFFER, &handle.to_bytes());
+        }
+        id
+    }
+
+    #[cold]
+    pub(super) fn take_offer(&mut self, ops: &mut dyn Ops, host: Endpoint, handle: &[u8]) {
+        let Ok(handle) = RegionHandle::from_bytes(handle) else { return };
+        let id = self.neighbours.find(host).0;
+        self.neighbours.get(id).offered = Some(handle);
+        let notify = Reason::Attached(id.0 as usize).notify(self.key);
+        let attach = ops.attach(host, handle, notify);
+        ops.forward(attach, notify);
+    }
+
+    pub(super) fn map_offer(&mut self, ops: &mut dyn Ops, index: usize) {
+        let host = &mut self.neighbours.all[index];
+        if let Some(handle) = host.offered.take().filter(|_| host.slate.is_none()) {
+            host.slate = ops.map(host.endpoint, handle).and_then(Slate::guest);
+        }
+    }
+
+    /// Treats every note like a message that has arrived, and says whether there was any.
+    pub(super) fn read_notes(&mut self, ops: &mut dyn Ops) -> bool {
+        let mut any = false;
+        for at in 0..self.neighbours.open.len() {
+            for slot in 0..SLOTS {
+                any |= self.read_note(ops, self.neighbours.open[at], slot);
+            }
+        }
+        any
+    }
+
+    #[inline]
+    fn read_note(&mut self, ops: &mut dyn Ops, id: NeighbourId, slot: usize) -> bool {
+        let Neighbour { endpoint: origin, slate: Some(slate), .. } = self.neighbours.get(id) else {
+            return false;
+        };
+        let Some(note) = slate.read(slot) else { return false };
+        let (Label { team, signature, .. }, bytes) = note.contents();
+        let (origin, header) = (*origin, Header::new(team, note.sequence, signature));
+        let copy = &mut [0; MAX_NOTE][..bytes.len()];
+        copy.copy_from_slice(bytes);
+        slate.open(slot);
+        self.arrive(ops, origin, header, Body::Inline(copy), None);
+        true
+    }
+
+    /// Reads what the slates hold, and has neighbours send messages from now on.
+    #[inline]
+    pub(super) fn close_slates(&mut self, ops: &mut dyn Ops) {
+        while let Some(id) = self.neighbours.open.pop() {
+            self.close_slate(ops, id);
+        }
+    }
+
+    #[cold]
+    fn close_slate(&mut self, ops: &mut dyn Ops, id: NeighbourId) {
+        self.neighbours.get(id).is_open = false;
+        for slot in 0..SLOTS {
+            while self.neighbours.get(id).slate.as_mut().is_some_and(|slate| !slate.close(slot)) {
+                self.read_note(ops, id, slot);
+            }
+        }
+    }
+
+    /// Reads the last notes of neighbours that have gone, and lets go of their slates.
+    pub(super) fn part_with(&mut self, ops: &mut dyn Ops, departed: &Departed) {
+        self.close_slates(ops);
+        let gone = self.neighbours.all.iter_mut().filter(|it| departed.includes(it.endpoint));
+        gone.for_each(|neighbour| neighbour.slate = None);
+    }
+}
