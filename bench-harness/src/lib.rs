@@ -15,6 +15,7 @@ pub mod baseline;
 mod cli;
 mod compare;
 mod info;
+mod mpibench;
 mod output;
 mod pami;
 mod plan;
@@ -43,6 +44,7 @@ pub fn main() -> ExitCode {
         Some(Command::Info(args)) => info::show(&args),
         Some(Command::Report(args)) => report::write(&args),
         Some(Command::Compare(args)) => compare::show(&args),
+        Some(Command::Mpibench(args)) => mpibench::run(&args),
         Some(Command::Completions { shell }) => cli::completions(shell),
     };
     outcome.unwrap_or_else(|error| {

@@ -11,7 +11,8 @@ pub enum Protocol {
     Bulk,
     /// A payload copied straight from the sender's mapped buffer. Counted by the receiver.
     Direct,
-    /// A put, get or atomic done by this CPU on mapped memory.
+    /// A put, get or atomic done by this CPU on mapped memory, or a short part of a collective that
+    /// was read from there.
     Mapped,
     /// A put, get or atomic done by the fabric.
     Native,
@@ -60,6 +61,11 @@ impl Stats {
     #[inline]
     pub(crate) fn count(&mut self, protocol: Protocol) {
         self.by_protocol[protocol as usize] += 1;
+    }
+
+    pub(crate) fn with_notes(mut self, notes: u64) -> Self {
+        self.by_protocol[Protocol::Mapped as usize] += notes;
+        self
     }
 
     /// A number that changes whenever the context does anything.

@@ -11,7 +11,7 @@ use transport::Result;
 
 use crate::output::{self, Format};
 use crate::workload::{Settings, Test};
-use crate::{compare, info, report};
+use crate::{compare, info, mpibench, report};
 use sizes::SizeList;
 
 const EXAMPLES: &str = "\
@@ -43,6 +43,8 @@ pub(crate) enum Command {
     Report(report::ReportArgs),
     /// Show what changed between two results files
     Compare(compare::CompareArgs),
+    /// Time the collectives with the options and output of LLNL's mpiBench
+    Mpibench(mpibench::MpibenchArgs),
     /// Print a shell's completion script
     Completions {
         #[arg(ignore_case = true)]

@@ -77,7 +77,9 @@ impl<'a, T: Transport> Session<'a, T> {
         let placement = self.lane.contexts[0].job().placement();
         let host = placement.hosts[placement.rank as usize];
         let ranks = placement.hosts.iter().filter(|&&other| other == host).count();
-        let buffers = ranks * usize::from(self.plan.settings.channels) * BUFFERS_PER_CHANNEL;
+        let parts = if case.test.has_parts() { placement.hosts.len() } else { 1 };
+        let buffers =
+            parts * ranks * usize::from(self.plan.settings.channels) * BUFFERS_PER_CHANNEL;
         let needed = case.span(&self.plan.settings) as f64 * buffers as f64 / 1e9;
         let system = rustix::system::sysinfo();
         let installed = system.totalram as f64 * f64::from(system.mem_unit) / 1e9;
@@ -155,7 +157,7 @@ impl<'a, T: Transport> Session<'a, T> {
             lane: &mut self.lane,
             settings,
             budget: settings.time / self.plan.rounds,
-            clocked: role.leads,
+            clocked: role.leads || case.test.is_collective(),
             pass: &mut self.pass,
         };
         let blame = |whose: &str, error: transport::Error| {
@@ -184,8 +186,10 @@ impl<'a, T: Transport> Session<'a, T> {
             .lane
             .combine(library.paths, |all| all.into_iter().flatten().fold((0, 0), pami::merge))?;
         let names: Vec<_> = protocols.iter().map(|p| format!("{p:?}").to_lowercase()).collect();
-        let leaders =
-            self.lane.combine(role.leads, |all| all.iter().filter(|&&leads| leads).count())?;
+        // A collective is one operation, however many ranks take part.
+        let leads =
+            if case.test.is_collective() { self.lane.contexts[0].rank() == 0 } else { role.leads };
+        let leaders = self.lane.combine(leads, |all| all.iter().filter(|&&leads| leads).count())?;
         Ok(Measurement {
             usec: laps[0].seconds.iter().map(usec).collect(),
             baseline_usec: laps[1..].iter().flat_map(|laps| &laps.seconds).map(usec).collect(),

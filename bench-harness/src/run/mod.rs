@@ -20,8 +20,9 @@ use crate::plan::{Column, Plan, choose_columns};
 use crate::rank::{Event, Turn};
 use guests::Link;
 use recorder::Recorder;
+pub(crate) use spawn::launch;
 
-const DEFAULT_RANKS: u32 = 2;
+pub(crate) const DEFAULT_RANKS: u32 = 2;
 const DEFAULT_ROUNDS: u32 = 3;
 
 /// How this process comes by its ranks.
@@ -67,7 +68,7 @@ pub(crate) fn run(args: &RunArgs) -> Result<ExitCode> {
     }
     let rounds = args.rounds.unwrap_or(if columns.len() > 1 { DEFAULT_ROUNDS } else { 1 });
     let plan = Plan::new(args, rounds);
-    let launched = !meets_guest && is_launched(args)?;
+    let launched = !meets_guest && is_launched(args.ranks)?;
     if launched {
         // Open MPI gives ranks a terminal, wherever their output goes in the end.
         anstream::ColorChoice::Never.write_global();
@@ -126,8 +127,8 @@ fn take_turn(
 }
 
 /// Whether this process is to join a launcher's job.
-fn is_launched(args: &RunArgs) -> Result<bool> {
-    match (announced_size(), args.ranks) {
+pub(crate) fn is_launched(ranks: Option<u32>) -> Result<bool> {
+    match (announced_size(), ranks) {
         // A shell inside `srun` is announced as a job of one.
         (Some(("SLURM_STEP_NUM_TASKS", 1)), _) | (Some((_, 1)), Some(2..)) => Ok(false),
         (Some((name, size)), Some(asked)) if asked != size => {

@@ -41,6 +41,28 @@ pub enum Test {
     TypedPut,
     /// Expose a region, send its handle, have it read, free it
     Rendezvous,
+    /// Every rank waits for every other
+    Barrier,
+    /// Rank 0's data goes to all
+    Bcast,
+    /// Each rank sends each its own part
+    Alltoall,
+    /// Alltoall with uneven parts
+    Alltoallv,
+    /// Each rank's data goes to all
+    Allgather,
+    /// Allgather with uneven parts
+    Allgatherv,
+    /// Each rank's data goes to rank 0
+    Gather,
+    /// Gather with uneven parts
+    Gatherv,
+    /// Rank 0 sends each rank its own part
+    Scatter,
+    /// Sums of f64, for all
+    Allreduce,
+    /// Sums of f64, for rank 0
+    Reduce,
 }
 
 /// The sizes at which a test can run, and those that it gets by default.
@@ -63,6 +85,20 @@ impl Test {
         Test::TypedGet,
     ];
     pub(crate) const TOUR_SIZES: [usize; 3] = [8, 4 << 10, 256 << 10];
+    /// In mpiBench's order.
+    pub(crate) const COLLECTIVES: [Test; 11] = [
+        Test::Barrier,
+        Test::Bcast,
+        Test::Alltoall,
+        Test::Alltoallv,
+        Test::Allgather,
+        Test::Allgatherv,
+        Test::Gather,
+        Test::Gatherv,
+        Test::Scatter,
+        Test::Allreduce,
+        Test::Reduce,
+    ];
 
     pub(crate) fn sizes(self) -> Sizes {
         match self {
@@ -72,12 +108,28 @@ impl Test {
             }
             Test::TypedGet | Test::TypedPut => Sizes::Any { unit: 1, first: 256, last: 4 << 20 },
             Test::PingpongSync => Sizes::Any { unit: 1, first: 1, last: 64 << 20 },
+            Test::Barrier => Sizes::Only(0),
+            _ if self.is_reduction() => Sizes::Any { unit: 8, first: 8, last: 1 << 20 },
+            _ if self.is_collective() => Sizes::Any { unit: 1, first: 1, last: 1 << 20 },
             _ => Sizes::Any { unit: 1, first: 1, last: 4 << 20 },
         }
     }
 
     pub(crate) fn is_stream(self) -> bool {
         matches!(self, Test::Stream | Test::StreamTagged)
+    }
+
+    pub(crate) fn is_collective(self) -> bool {
+        Self::COLLECTIVES.contains(&self)
+    }
+
+    pub(crate) fn is_reduction(self) -> bool {
+        matches!(self, Test::Allreduce | Test::Reduce)
+    }
+
+    /// Whether some buffer holds a part for each rank.
+    pub(crate) fn has_parts(self) -> bool {
+        self.is_collective() && !self.is_reduction() && self != Test::Bcast
     }
 
     pub(crate) fn is_typed(self) -> bool {

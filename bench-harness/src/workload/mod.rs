@@ -2,8 +2,10 @@
 
 mod atomics;
 mod catalog;
+mod collectives;
 mod conversation;
 pub(crate) mod data;
+pub(crate) mod exercise;
 mod messages;
 mod one_sided;
 mod payloads;
@@ -24,6 +26,7 @@ use transport::{
 
 pub(crate) use catalog::{Api, Atomics, Memory, Settings, Sizes};
 pub use catalog::{Case, Test};
+pub(crate) use collectives::Member;
 use data::{Guards, Pattern};
 pub(crate) use shape::Arrangement;
 pub use shape::Shape;
@@ -113,6 +116,13 @@ impl<T: Transport> Setup<'_, T> {
             Test::FetchAdd | Test::CompareSwap => atomics::build(self),
             Test::PutSignal => signal::build(self),
             Test::Rendezvous => rendezvous::build(self),
+            Test::Barrier | Test::Bcast | Test::Allreduce | Test::Reduce => {
+                collectives::build(self)
+            }
+            Test::Alltoall | Test::Alltoallv | Test::Allgather | Test::Allgatherv => {
+                collectives::build(self)
+            }
+            Test::Gather | Test::Gatherv | Test::Scatter => collectives::build(self),
         }
     }
 

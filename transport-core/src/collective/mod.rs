@@ -33,6 +33,7 @@ mod schedule;
 mod team;
 mod wait;
 
+pub(crate) use engine::notes_read;
 pub use grid::Grid;
 pub use reduction::{Element, ElementType, Located, ReduceOp, Reducer, Reduction};
 pub use region::TeamRegion;

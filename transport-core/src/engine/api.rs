@@ -34,7 +34,7 @@ impl Ops for Engine {
     }
 
     fn stats(&mut self) -> Stats {
-        self.stats
+        self.stats.with_notes(crate::collective::notes_read(self))
     }
 
     fn watch(&mut self, peer: Endpoint) -> Result<()> {

@@ -54,6 +54,9 @@ impl Engine {
                 self.prepare(ops, team, collective, input.take(), output)?
             }
         };
+        if self.neighbours.has_newcomers() {
+            self.greet_newcomers(ops);
+        }
         if self.idle_runs.len() == self.runs.len() {
             self.runs[index].plan.heard.iter().for_each(|&id| self.neighbours.open(id));
         }
@@ -112,6 +115,7 @@ impl Engine {
                     let received = run.receive(ops, &mut self.pool, &awaited, bytes);
                     slate.open(slot);
                     *is_prompt = true;
+                    self.notes_read += 1;
                     run.awaited.pop();
                     self.resume(ops, index, received);
                     return true;

@@ -43,6 +43,7 @@ pub(super) struct Engine {
     /// How many runs have been attended.
     attendances: u64,
     neighbours: Neighbours,
+    notes_read: u64,
     early: Early,
     pool: Pool,
     notices: failure::Notices,
@@ -92,6 +93,12 @@ impl Reason {
     }
 }
 
+/// How many notes a context's collectives have read, which its driver never sees.
+pub(crate) fn notes_read(ops: &mut dyn Ops) -> u64 {
+    let engine = ops.dispatch_handler(Dispatch::COLLECTIVE).map(Key::<Engine>::from_id);
+    engine.and_then(|key| ops.with(key, |engine, _| engine.notes_read).ok()).unwrap_or(0)
+}
+
 impl Engine {
     /// Makes a handle to a team, and the context's engine if this is its first.
     pub(super) fn enrol(ops: &mut dyn Ops, roll: Roll) -> Result<Team> {
@@ -116,6 +123,7 @@ impl Engine {
             attended: Attended::Nothing,
             attendances: 0,
             neighbours: Neighbours::default(),
+            notes_read: 0,
             early: Early::default(),
             pool: Pool::default(),
             notices: failure::Notices::default(),
@@ -218,7 +226,7 @@ impl Engine {
         } else {
             let mut plan = Plan::new(&collective, team.roll.seat, source)?;
             self.teams[team.slot].watch_partners(ops, &plan);
-            plan.find_neighbours(|rank| self.befriend(ops, team.roll.member(rank)));
+            plan.find_neighbours(|rank| self.neighbours.add(team.roll.member(rank)));
             self.teams[team.slot].plans.keep(plan);
         }
         self.plan_run(ops, team, &collective, source)

@@ -28,6 +28,8 @@ pub(super) struct Neighbours {
     all: Vec<Neighbour>,
     ids: FxHashMap<Endpoint, NeighbourId>,
     open: Vec<NeighbourId>,
+    /// How many have been offered a slate, if that falls to us.
+    greeted: usize,
 }
 
 impl Neighbours {
@@ -36,16 +38,18 @@ impl Neighbours {
         &mut self.all[id.0 as usize]
     }
 
-    /// The id of `endpoint`, and whether it is new.
-    fn find(&mut self, endpoint: Endpoint) -> (NeighbourId, bool) {
-        let next = NeighbourId(self.all.len() as u32);
-        let id = *self.ids.entry(endpoint).or_insert(next);
-        let is_new = id.0 == next.0;
-        if is_new {
+    /// Makes a member a neighbour, if it is not one yet. It sends nothing.
+    pub(super) fn add(&mut self, endpoint: Endpoint) -> NeighbourId {
+        *self.ids.entry(endpoint).or_insert_with(|| {
             let (slate, offered) = (None, None);
             self.all.push(Neighbour { endpoint, slate, offered, is_open: false, is_prompt: true });
-        }
-        (id, is_new)
+            NeighbourId(self.all.len() as u32 - 1)
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn has_newcomers(&self) -> bool {
+        self.greeted < self.all.len()
     }
 
     #[inline(always)]
@@ -59,24 +63,26 @@ impl Neighbours {
 }
 
 impl Engine {
-    /// Makes a member a neighbour. Of the two, the lower hosts the slate. Until the other has
-    /// mapped it, and for good if it cannot, they send messages.
-    pub(super) fn befriend(&mut self, ops: &mut dyn Ops, member: Endpoint) -> NeighbourId {
-        let (id, is_new) = self.neighbours.find(member);
-        if is_new
-            && ops.endpoint().to_bits() < member.to_bits()
-            && let Some((slate, handle)) = Slate::host(ops.job())
-        {
-            self.neighbours.get(id).slate = Some(slate);
-            self.notices.post(ops, self.key, member, Header::OFFER, &handle.to_bytes());
+    /// Offers slates to new neighbours: of two, the lower is the host. Until the other has mapped
+    /// it, and for good if it cannot, they send messages.
+    #[cold]
+    pub(super) fn greet_newcomers(&mut self, ops: &mut dyn Ops) {
+        let Neighbours { all, greeted, .. } = &mut self.neighbours;
+        let first = std::mem::replace(greeted, all.len());
+        for guest in &mut all[first..] {
+            if ops.endpoint().to_bits() < guest.endpoint.to_bits()
+                && let Some((slate, handle)) = Slate::host(ops.job())
+            {
+                guest.slate = Some(slate);
+                self.notices.post(ops, self.key, guest.endpoint, Header::OFFER, &handle.to_bytes());
+            }
         }
-        id
     }
 
     #[cold]
     pub(super) fn take_offer(&mut self, ops: &mut dyn Ops, host: Endpoint, handle: &[u8]) {
         let Ok(handle) = RegionHandle::from_bytes(handle) else { return };
-        let id = self.neighbours.find(host).0;
+        let id = self.neighbours.add(host);
         self.neighbours.get(id).offered = Some(handle);
         let notify = Reason::Attached(id.0 as usize).notify(self.key);
         let attach = ops.attach(host, handle, notify);
@@ -112,6 +118,7 @@ impl Engine {
         let copy = &mut [0; MAX_NOTE][..bytes.len()];
         copy.copy_from_slice(bytes);
         slate.open(slot);
+        self.notes_read += 1;
         self.arrive(ops, origin, header, Body::Inline(copy), None);
         true
     }
