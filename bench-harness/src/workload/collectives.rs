@@ -13,6 +13,9 @@ use super::exercise::{Exercise, ROOT};
 use super::script::{self, Flow, Script};
 use super::{Api, Case, Memory, Setup, Side, Sides, Test};
 
+/// As an application would, a test passes short data as slices, and long data in buffers.
+const SLICES_UP_TO: usize = 2048;
+
 pub(super) fn build<T: Transport>(setup: &mut Setup<'_, T>) -> Result<Sides<T>> {
     let api = setup.api(&[Api::Blocking, Api::Callbacks])?;
     let (case, memory, touch) = (setup.case, setup.settings.memory, setup.settings.touch);
@@ -75,9 +78,21 @@ impl Member {
         if self.exercise.case.test == Test::Barrier {
             return (0..times).try_for_each(|_| self.team.barrier(transport));
         }
+        let input = self.input.as_deref().unwrap_or_default();
+        if input.len().max(self.output.len()) <= SLICES_UP_TO && !self.touch {
+            let (collective, output) = (collective(&self.exercise, &self.sum), &mut *self.output);
+            return (0..times).try_for_each(|_| {
+                self.team.run_borrowed(transport, collective, Some(input), output)
+            });
+        }
         (0..times).try_for_each(|_| {
             let output = self.begin()?;
-            let done = self.team.run(transport, self.collective(), self.input.as_ref(), output)?;
+            let done = self.team.run(
+                transport,
+                collective(&self.exercise, &self.sum),
+                self.input.as_ref(),
+                output,
+            )?;
             self.finish(done);
             Ok(())
         })
@@ -98,25 +113,24 @@ impl Member {
             data::touch_received(&self.output);
         }
     }
+}
 
-    #[inline]
-    fn collective(&self) -> Collective<'_> {
-        let Exercise { case: Case { test, bytes: len }, ref sent, ref received, .. } =
-            self.exercise;
-        let (root, reduction, parts) = (ROOT, &self.sum, Parts::packed(received));
-        match test {
-            Test::Bcast => Collective::Broadcast { root, len },
-            Test::Alltoall => Collective::Alltoall { len },
-            Test::Alltoallv => Collective::Alltoallv { send: Parts::packed(sent), receive: parts },
-            Test::Allgather => Collective::Allgather { len },
-            Test::Allgatherv => Collective::Allgatherv { parts },
-            Test::Gather => Collective::Gather { root, len },
-            Test::Gatherv => Collective::Gatherv { root, len: sent[0], parts },
-            Test::Scatter => Collective::Scatter { root, len },
-            Test::Allreduce => Collective::Allreduce { len, reduction },
-            Test::Reduce => Collective::Reduce { root, len, reduction },
-            _ => Collective::Barrier,
-        }
+#[inline]
+fn collective<'a>(exercise: &'a Exercise, reduction: &'a Reduction) -> Collective<'a> {
+    let Exercise { case: Case { test, bytes: len }, ref sent, ref received, .. } = *exercise;
+    let (root, parts) = (ROOT, Parts::packed(received));
+    match test {
+        Test::Bcast => Collective::Broadcast { root, len },
+        Test::Alltoall => Collective::Alltoall { len },
+        Test::Alltoallv => Collective::Alltoallv { send: Parts::packed(sent), receive: parts },
+        Test::Allgather => Collective::Allgather { len },
+        Test::Allgatherv => Collective::Allgatherv { parts },
+        Test::Gather => Collective::Gather { root, len },
+        Test::Gatherv => Collective::Gatherv { root, len: sent[0], parts },
+        Test::Scatter => Collective::Scatter { root, len },
+        Test::Allreduce => Collective::Allreduce { len, reduction },
+        Test::Reduce => Collective::Reduce { root, len, reduction },
+        _ => Collective::Barrier,
     }
 }
 
@@ -154,8 +168,8 @@ impl Script for Chained {
         for left in (0..iterations).rev() {
             self.left = left;
             let (output, notify) = (self.member.begin()?, Notify::Handler(self.id, 0));
-            let Member { team, input, .. } = &self.member;
-            match team.start(ops, self.member.collective(), input.as_ref(), output, notify)? {
+            let Member { team, input, exercise, sum, .. } = &self.member;
+            match team.start(ops, collective(exercise, sum), input.as_ref(), output, notify)? {
                 Started::Done(done) => self.member.finish(done),
                 Started::Pending => return Ok(Flow::Running),
             }

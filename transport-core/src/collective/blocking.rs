@@ -8,7 +8,7 @@ use super::{Collective, Parts, Reducer, Reduction, Team};
 use crate::{Buffer, Done, Failed, Outcome, Result, SharedBuffer, Transport, error};
 
 /// Buffers up to this length are quicker copied than handed over.
-const COPIED: usize = 256;
+const COPIED: usize = 2048;
 
 /// Each of these advances the context until the collective is over here, or the context's
 /// [`timeout`](Transport::timeout) passes, after which it goes on in the background.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::engine::{MAX_NOTE, NeighbourId};
+use super::request::Arguments;
 use super::schedule::{Area, FEW, Schedule, Seat, Source, Step};
-use super::{Collective, Parts, digest};
+use super::{Collective, Parts, Reduction, digest};
 use crate::{Error, Result, error};
 
 /// Far beyond any memory, and small enough that a schedule's sums of offsets cannot overflow.
@@ -35,8 +36,7 @@ struct Outline {
 
 impl Outline {
     #[inline]
-    fn of(collective: &Collective<'_>, source: Source) -> Self {
-        let arguments = collective.arguments();
+    fn of(arguments: Arguments<'_>, source: Source) -> Self {
         let reduction = arguments.reduction.map_or(0, |reduction| reduction.identity());
         Outline {
             kind: arguments.kind,
@@ -62,7 +62,9 @@ pub(super) struct Plan {
     pub(super) neighbours: Vec<Option<NeighbourId>>,
     /// The neighbours that it receives from.
     pub(super) heard: Vec<NeighbourId>,
-    mapped: bool,
+    /// Whether it is short, receives only notes, and runs no function of the user's.
+    pub(super) is_brief: bool,
+    takes_notes: bool,
     outline: Outline,
     /// The lengths and offsets of each list of parts.
     parts: Vec<(Vec<usize>, Option<Vec<usize>>)>,
@@ -72,7 +74,7 @@ impl Plan {
     pub(super) fn new(collective: &Collective<'_>, seat: Seat, source: Source) -> Result<Self> {
         let name = collective.name();
         check(collective, seat).map_err(|error| error.during(name))?;
-        let outline = Outline::of(collective, source);
+        let outline = Outline::of(collective.arguments(), source);
         let (len, lens) = match *collective {
             Collective::Gatherv { .. } | Collective::Scatterv { .. } => (0, &[][..]),
             Collective::Allgatherv { parts: Parts { lens, .. } }
@@ -91,7 +93,8 @@ impl Plan {
             is_mutual: collective.is_mutual(),
             neighbours: Vec::new(),
             heard: Vec::new(),
-            mapped: seat.mapped,
+            is_brief: collective.arguments().reduction.is_none_or(Reduction::is_built_in),
+            takes_notes: seat.mapped && collective.is_mutual(),
             outline,
             parts: parts.map(|p| (p.lens.to_vec(), p.offsets.map(<[_]>::to_vec))).collect(),
         })
@@ -108,19 +111,26 @@ impl Plan {
                 *sends.entry(peer).or_default() += 1;
             }
         }
-        if !(self.mapped && self.is_mutual) || sends.len() > FEW as usize {
-            return;
-        }
+        self.takes_notes &= sends.len() <= FEW as usize;
         for step in &self.schedule.steps {
             self.neighbours.push(match *step {
-                Step::Send { peer, from } if from.len <= MAX_NOTE && sends[&peer] == 1 => {
-                    Some(befriend(peer))
+                Step::Send { peer, from } => {
+                    self.is_brief &= from.len <= MAX_NOTE;
+                    let is_note = self.takes_notes && from.len <= MAX_NOTE && sends[&peer] == 1;
+                    is_note.then(|| befriend(peer))
                 }
-                Step::Receive { peer, target } if target.into.len <= MAX_NOTE => {
-                    self.heard.push(befriend(peer));
-                    self.heard.last().copied()
+                Step::Receive { peer, target } => {
+                    let is_note = self.takes_notes && target.into.len <= MAX_NOTE;
+                    let neighbour = is_note.then(|| befriend(peer));
+                    self.is_brief &= is_note;
+                    self.heard.extend(neighbour);
+                    neighbour
                 }
-                _ => None,
+                Step::Local { from, .. } => {
+                    self.is_brief &= from.len <= FEW as usize * MAX_NOTE;
+                    None
+                }
+                Step::Wait => None,
             });
         }
     }
@@ -156,21 +166,26 @@ impl Plan {
 pub(super) struct Plans(Vec<Arc<Plan>>);
 
 impl Plans {
+    /// Makes the collective's plan the latest, if it is here.
     #[inline(always)]
-    pub(super) fn find(
+    pub(super) fn recall(
         &mut self,
         collective: &Collective<'_>,
+        arguments: Arguments<'_>,
         rank: u32,
         source: Source,
-    ) -> Option<&Arc<Plan>> {
-        let outline = Outline::of(collective, source);
+    ) -> bool {
+        let outline = Outline::of(arguments, source);
         let suits =
             |plan: &Arc<Plan>| plan.outline == outline && plan.has_parts_of(collective, rank);
-        if !suits(self.0.first()?) {
-            let at = self.0.iter().position(suits)?;
-            (0..at).rev().for_each(|before| self.0.swap(before, before + 1));
-        }
-        self.0.first()
+        let Some(at) = self.0.iter().position(suits) else { return false };
+        (0..at).rev().for_each(|before| self.0.swap(before, before + 1));
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn latest(&self) -> &Arc<Plan> {
+        &self.0[0]
     }
 
     pub(super) fn keep(&mut self, plan: Plan) {

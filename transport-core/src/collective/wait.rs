@@ -7,7 +7,7 @@ use crate::{Blocking, Ops, Result, Transport};
 
 impl Team {
     /// Starts a collective and waits for it, and for its last messages to leave.
-    #[inline(always)]
+    #[inline]
     pub(super) fn see_through<T: Transport>(
         &self,
         context: &mut T,
@@ -15,17 +15,10 @@ impl Team {
         mut data: Data<'_>,
     ) -> Result<()> {
         let mut advance = false;
-        let at_once = self.with_engine(
-            context,
-            #[inline(always)]
-            |engine, ops| {
-                advance = engine.is_advance_due();
-                match engine.attend(ops, self, collective, &mut data) {
-                    Ok(()) => engine.outcome(&mut data),
-                    refused => Some(refused),
-                }
-            },
-        )?;
+        let at_once = self.with_engine(context, |engine, ops| {
+            advance = engine.is_advance_due();
+            engine.attend(ops, self, collective, &mut data)
+        })?;
         let outcome = match at_once {
             Some(outcome) => outcome,
             None => Attendance { team: self, context }.wait(data),

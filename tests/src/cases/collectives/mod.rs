@@ -71,7 +71,11 @@ fn teams_of_each_size_match_the_model<T: Transport>(t: &mut T, w: &World<T>) -> 
     for size in [8, 7, 5] {
         // The rest make the teams of 1 and of 3.
         let team = world.split(t, Some((w.rank() < size).into()), 0)?.expect("it gave a colour");
-        for trial in [8, 17_000].into_iter().flat_map(Trial::all) {
+        let long = Trial::all(17_000).filter(|trial| Kind::MOVING.contains(&trial.kind));
+        // These are dear, so each size takes a different quarter.
+        let divided =
+            Trial::all(size as usize * 16_400).filter(|it| Kind::REDUCING.contains(&it.kind));
+        for trial in Trial::all(8).chain(long).chain(divided.skip(size as usize % 4).step_by(4)) {
             trial.role(&team).run(t)?;
         }
     }

@@ -74,7 +74,7 @@ fn built_in_reductions<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
 
 fn floating_point_sums_have_the_same_bits<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     let team = first_ranks(t, 7)?;
-    for count in [1, 50, 5000] {
+    for count in [1, 50, 9000] {
         let term =
             |rank: u32, at: u32| f64::from(at * 7 + rank).sin() * 10f64.powi(rank as i32 % 4);
         let input: Vec<_> = (0..count).map(|at| term(w.rank(), at)).collect();

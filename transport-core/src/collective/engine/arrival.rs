@@ -14,12 +14,13 @@ use super::teams::{Claim, Turn};
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{
-    Body, Buffer, Endpoint, Error, Held, Ops, Outcome, Receipt, Result, Started, Token, error,
+    Body, Buffer, Endpoint, Error, Held, MAX_IMMEDIATE, Ops, Outcome, Receipt, Result, Started,
+    Token, error,
 };
 
-/// So many messages from each peer are kept without the cost of holding their credits.
-const UNHELD: usize = 4;
-const SPARE_COPIES: usize = 64;
+/// So many short messages from each peer are kept without the cost of holding their credits.
+const UNHELD: usize = 64;
+const SPARE_COPIES: usize = 256;
 /// The most collectives that a peer may be ahead by. No machine has the memory for more.
 const MAX_LEAD: u64 = 1 << 26;
 
@@ -128,7 +129,7 @@ impl Engine {
                         Body::Inline(bytes) => run.receive(ops, &mut self.pool, &awaited, bytes),
                         Body::Deferred(token) => self.redeem(ops, index, awaited, token),
                     };
-                    return self.carry_on(ops, index, received);
+                    return self.resume(ops, index, received);
                 }
             }
             Some(turn @ Turn::Unheard) => *turn = Turn::Announced([claim; 2]),
@@ -155,7 +156,8 @@ impl Engine {
         receipt: Option<Receipt<'_>>,
     ) {
         let queue = self.early.by_origin.entry(origin).or_default();
-        let holds = body.inline().is_none() || queue.messages.len() >= UNHELD;
+        let is_short = body.inline().is_some_and(|bytes| bytes.len() <= MAX_IMMEDIATE);
+        let holds = !is_short || queue.messages.len() >= UNHELD;
         let payload = match body {
             Body::Inline(bytes) => {
                 let mut copy = self.early.spare_copies.pop().unwrap_or_default();
@@ -281,7 +283,7 @@ impl Engine {
             Wanted::By(index, awaited) => {
                 self.runs[index].transfers -= 1;
                 let received = self.take_spill(ops, index, awaited, spill);
-                self.carry_on(ops, index, received);
+                self.resume(ops, index, received);
             }
         }
     }

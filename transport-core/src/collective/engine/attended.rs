@@ -1,15 +1,15 @@
 //! The one run whose caller waits for it. It needs no completion, and may receive notes.
 
+use std::mem::take;
+
 use super::Engine;
-use super::memory::Memory;
-use super::neighbours::Neighbour;
-use super::slate::{Label, SLOTS};
+use super::slate::Label;
 use crate::collective::schedule::{Area, Source};
 use crate::collective::{Collective, Team};
 use crate::{Buffer, Failed, Ops, Result};
 
-/// A few crossings between distant cores, during which the context is not advanced.
-const SPINS: u32 = 48;
+/// Up to this length, the buffers that stand in for borrowed slices stay on the desk.
+const KEPT_ON_DESK: usize = 64 << 10;
 /// However fast its collectives are, a context that runs nothing else still advances this often.
 const ADVANCE_EVERY: u64 = 32;
 
@@ -38,22 +38,85 @@ pub(in crate::collective) enum Data<'a> {
 }
 
 impl Engine {
-    /// Starts a collective for a caller that then asks for its `outcome` until it has one, or
-    /// else calls `leave`.
-    #[inline(always)]
+    /// Starts a collective, and gives its outcome if that is known at once. Otherwise the caller
+    /// must `poll` for it until it has it, or else `leave`.
     pub(in crate::collective) fn attend(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
         data: &mut Data<'_>,
-    ) -> Result<()> {
-        let index = match data {
-            Data::Borrowed(input, output) => self.stage(ops, team, collective, *input, output)?,
+    ) -> Option<Result<()>> {
+        let readied = match data {
+            Data::Borrowed(input, output) => {
+                self.sprint_on_copies(ops, team, collective, *input, output)
+            }
             Data::Owned(input, output) => {
-                self.prepare(ops, team, collective, input.take(), output)?
+                self.prepare(ops, team, collective, input.take(), output).map(Some)
             }
         };
+        match readied {
+            Ok(Some(index)) => self.attend_run(ops, team, collective, index, data),
+            over => Some(over.map(drop)),
+        }
+    }
+
+    /// Copies borrowed data to the desk and sprints. Returns the run that goes on, if one must.
+    #[inline(always)]
+    fn sprint_on_copies(
+        &mut self,
+        ops: &mut dyn Ops,
+        team: &Team,
+        collective: &Collective<'_>,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<Option<usize>> {
+        let arguments = collective.arguments();
+        self.plan(
+            ops,
+            team,
+            collective,
+            arguments,
+            Source { in_place: input.is_none(), private: false },
+        )?;
+        let plan = self.teams[team.slot].plans.latest();
+        plan.check_buffers(input.map_or(0, <[u8]>::len), output.len())?;
+        let (schedule, output) =
+            (&plan.schedule, &mut output[..plan.schedule.extent(Area::Output)]);
+        self.desk.grow(ops, &mut self.pool, schedule)?;
+        if let Some(input) = input {
+            self.desk.fill(Area::Input, &input[..schedule.extent(Area::Input)]);
+        }
+        if plan.needs_output {
+            self.desk.fill(Area::Output, output);
+        }
+        let writes_output = schedule.writes_output;
+        if let Some(step) = self.sprint(ops, team, arguments.reduction) {
+            return Ok(Some(self.hand_over(team, step)));
+        }
+        if writes_output {
+            self.desk.empty_into(output);
+        }
+        Ok(None)
+    }
+
+    /// Readies the next idle run to go on from `step` with what lies on the desk.
+    #[inline(never)]
+    fn hand_over(&mut self, team: &Team, step: usize) -> usize {
+        let index = self.ready_run(team, step);
+        (self.runs[index].memory, self.runs[index].staged) = (take(&mut self.desk), true);
+        index
+    }
+
+    #[inline(never)]
+    fn attend_run(
+        &mut self,
+        ops: &mut dyn Ops,
+        team: &Team,
+        collective: &Collective<'_>,
+        index: usize,
+        data: &mut Data<'_>,
+    ) -> Option<Result<()>> {
         if self.neighbours.has_newcomers() {
             self.greet_newcomers(ops);
         }
@@ -63,88 +126,42 @@ impl Engine {
         self.attended = Attended::Running(index);
         let begun = self.begin(team, collective, index);
         self.resume(ops, index, begun);
-        let mut spins = if team.roll.seat.crowded { 0 } else { SPINS };
-        while self.attended.is(index) && self.take_notes(ops, index, &mut spins) {}
-        Ok(())
+        while self.attended.is(index) && self.take_awaited_note(ops, index, !team.roll.seat.crowded)
+        {
+        }
+        self.outcome(data)
     }
 
-    /// Readies the next idle run with copies of borrowed data.
-    #[inline(always)]
-    fn stage(
-        &mut self,
-        ops: &mut dyn Ops,
-        team: &Team,
-        collective: &Collective<'_>,
-        input: Option<&[u8]>,
-        output: &[u8],
-    ) -> Result<usize> {
-        let source = Source { in_place: input.is_none(), private: false };
-        let index = self.plan_run(ops, team, collective, source)?;
+    /// Takes the note that a run awaits last, and says whether it had come.
+    fn take_awaited_note(&mut self, ops: &mut dyn Ops, index: usize, spin: bool) -> bool {
         let run = &mut self.runs[index];
-        run.plan.check_buffers(input.map_or(0, <[u8]>::len), output.len())?;
-        let schedule = &run.plan.schedule;
-        run.memory.grow(ops, &mut self.pool, schedule)?;
-        run.staged = true;
-        if let Some(input) = input {
-            run.memory.fill(Area::Input, &input[..schedule.extent(Area::Input)]);
-        }
-        if run.plan.needs_output {
-            run.memory.fill(Area::Output, &output[..schedule.extent(Area::Output)]);
-        }
-        Ok(index)
-    }
-
-    /// Looks for the note that a run awaits last, and says whether to look again at once.
-    #[inline(always)]
-    fn take_notes(&mut self, ops: &mut dyn Ops, index: usize, spins: &mut u32) -> bool {
-        let run = &mut self.runs[index];
-        let Some(&awaited) = run.awaited.last() else { return false };
-        let Some(Neighbour { slate: Some(slate), is_prompt, .. }) =
-            awaited.neighbour.map(|id| self.neighbours.get(id))
+        let Some(awaited) = run.awaited.last() else { return false };
+        let (Some(id), awaited) = (awaited.neighbour, *awaited) else { return false };
+        let (team, signature) = (run.header.team, run.plan.signature);
+        let (sequence, label) =
+            (run.sequence, Label { team, signature, len: awaited.target.into.len });
+        let receive = |bytes: &[u8]| run.receive(ops, &mut self.pool, &awaited, bytes);
+        let Some(received) = self.neighbours.get(id).take_note(sequence, label, spin, receive)
         else {
             return false;
         };
-        let (team, signature) = (run.header.team, run.plan.signature);
-        let expected = Label { team, signature, len: awaited.target.into.len };
-        loop {
-            for slot in 0..SLOTS {
-                if let Some(note) = slate.read(slot).filter(|note| note.sequence == run.sequence)
-                    && let (label, bytes) = note.contents()
-                    && label == expected
-                {
-                    let received = run.receive(ops, &mut self.pool, &awaited, bytes);
-                    slate.open(slot);
-                    *is_prompt = true;
-                    self.notes_read += 1;
-                    run.awaited.pop();
-                    self.resume(ops, index, received);
-                    return true;
-                }
-            }
-            if *spins == 0 || !*is_prompt {
-                *is_prompt = false;
-                return false;
-            }
-            *spins -= 1;
-            // Without the pause, we take the line back before the peer has written to it.
-            std::hint::spin_loop();
-        }
+        run.awaited.pop();
+        self.resume(ops, index, received);
+        true
     }
 
     /// Reads the notes that have come, and says whether there were any.
     pub(in crate::collective) fn poll(&mut self, ops: &mut dyn Ops) -> bool {
         let mut any = false;
-        while let Attended::Running(index) = self.attended {
-            if !(self.take_notes(ops, index, &mut 0) || self.read_notes(ops)) {
-                break;
-            }
+        while let Attended::Running(index) = self.attended
+            && (self.take_awaited_note(ops, index, false) || self.read_notes(ops))
+        {
             any = true;
         }
         any
     }
 
     /// Ends the attended run if it is over, and gives the caller its output.
-    #[inline(always)]
     pub(in crate::collective) fn outcome(&mut self, data: &mut Data<'_>) -> Option<Result<()>> {
         let index = match self.attended {
             Attended::Succeeded(index) => index,
@@ -159,11 +176,10 @@ impl Engine {
                 if run.plan.schedule.writes_output {
                     run.memory.empty_into(&mut output[..run.plan.schedule.extent(Area::Output)]);
                 }
-                if run.plan.schedule.longest_extent() > Memory::RESIDENT {
+                if run.plan.schedule.longest_extent() > KEPT_ON_DESK {
                     self.retire(index);
                 } else {
-                    // It keeps its buffers for the next call.
-                    run.reduction = None;
+                    (self.desk, run.reduction) = (take(&mut run.memory), None);
                     self.idle_runs.push(index);
                 }
             }
@@ -173,7 +189,7 @@ impl Engine {
 
     #[cold]
     fn failure(&mut self, data: &mut Data<'_>) -> Option<Result<()>> {
-        let Attended::Failed(failed) = std::mem::take(&mut self.attended) else { return None };
+        let Attended::Failed(failed) = take(&mut self.attended) else { return None };
         if let Data::Owned(_, output) = data {
             **output = failed.buffer;
         }
@@ -182,7 +198,7 @@ impl Engine {
 
     /// Lets the attended run, if there is one, go on in the background.
     pub(in crate::collective) fn leave(&mut self, ops: &mut dyn Ops) {
-        match std::mem::take(&mut self.attended) {
+        match take(&mut self.attended) {
             Attended::Running(_) => self.close_slates(ops),
             Attended::Succeeded(index) => drop(self.retire(index)),
             Attended::Nothing | Attended::Failed(_) => {}

@@ -18,9 +18,6 @@ const POOLED_LEN: usize = 16 << 20;
 pub(super) struct Memory([Buffer; 3]);
 
 impl Memory {
-    /// Up to this length, the buffers that stand in for borrowed slices stay with their run.
-    pub(super) const RESIDENT: usize = 64 << 10;
-
     #[inline]
     pub(super) fn new(input: Buffer, output: Buffer, scratch: Buffer) -> Self {
         Memory([input, output, scratch])
@@ -59,14 +56,14 @@ impl Memory {
         copy(bytes, &self.0[Area::Output as usize][..bytes.len()]);
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self, slice: Slice) -> *mut u8 {
         let buffer = &self.0[slice.area as usize];
         assert!(slice.range().end <= buffer.len(), "a schedule stays within its extents");
         buffer.as_raw().wrapping_add(slice.offset)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&self, slice: Slice) -> &[u8] {
         // SAFETY: the bytes lie in a buffer held here, and the schedule lets no transfer write them.
         unsafe { slice::from_raw_parts(self.address(slice), slice.len) }
@@ -74,12 +71,12 @@ impl Memory {
 
     /// The bytes that a receive writes, and its operand.
     #[inline(always)]
-    pub(super) fn target(&mut self, Target { into, merge }: Target) -> (&mut [u8], Merge<&[u8]>) {
+    pub(super) fn target(&mut self, &Target { into, merge }: &Target) -> (&mut [u8], Merge<&[u8]>) {
         let (into, operand) = self.write_and_read(into, merge.operand().unwrap_or(Slice::EMPTY));
         (into, merge.map(|_| operand))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn write_and_read(&mut self, into: Slice, from: Slice) -> (&mut [u8], &[u8]) {
         assert!(into.area != Area::Input && !into.overlaps(from), "a schedule writes what it may");
         // SAFETY: the bytes lie in a buffer that is ours alone and apart from those read, and the

@@ -8,6 +8,7 @@ mod mergers;
 mod neighbours;
 mod run;
 mod slate;
+mod sprint;
 mod teams;
 mod wire;
 
@@ -25,6 +26,7 @@ use teams::{Teams, Turn};
 use wire::Header;
 
 use super::plan::Plan;
+use super::request::Arguments;
 use super::schedule::{Area, Source};
 use super::team::Roll;
 use super::{Collective, Team};
@@ -43,7 +45,8 @@ pub(super) struct Engine {
     /// How many runs have been attended.
     attendances: u64,
     neighbours: Neighbours,
-    notes_read: u64,
+    /// The input, output and scratch space that stand in for a waiting caller's slices.
+    desk: Memory,
     early: Early,
     pool: Pool,
     notices: failure::Notices,
@@ -96,7 +99,9 @@ impl Reason {
 /// How many notes a context's collectives have read, which its driver never sees.
 pub(crate) fn notes_read(ops: &mut dyn Ops) -> u64 {
     let engine = ops.dispatch_handler(Dispatch::COLLECTIVE).map(Key::<Engine>::from_id);
-    engine.and_then(|key| ops.with(key, |engine, _| engine.notes_read).ok()).unwrap_or(0)
+    engine
+        .and_then(|key| ops.with(key, |engine, _| engine.neighbours.notes_read()).ok())
+        .unwrap_or(0)
 }
 
 impl Engine {
@@ -123,7 +128,7 @@ impl Engine {
             attended: Attended::Nothing,
             attendances: 0,
             neighbours: Neighbours::default(),
-            notes_read: 0,
+            desk: Memory::default(),
             early: Early::default(),
             pool: Pool::default(),
             notices: failure::Notices::default(),
@@ -174,62 +179,67 @@ impl Engine {
     ) -> Result<usize> {
         let private = input.as_ref().or(output.as_ref()).and_then(Buffer::chunk).is_none();
         let source = Source { in_place: input.is_none(), private };
-        let (index, input) =
-            (self.plan_run(ops, team, collective, source)?, input.unwrap_or_default());
+        self.plan(ops, team, collective, collective.arguments(), source)?;
+        let (plan, input) = (self.teams[team.slot].plans.latest(), input.unwrap_or_default());
+        plan.check_buffers(input.len(), output.as_ref().map_or(0, Buffer::len))?;
+        let scratch = self.pool.take(ops, plan.schedule.extent(Area::Scratch))?;
+        let index = self.ready_run(team, 0);
         let run = &mut self.runs[index];
-        run.plan.check_buffers(input.len(), output.as_ref().map_or(0, Buffer::len))?;
-        if std::mem::take(&mut run.staged) {
-            let buffers = std::mem::take(&mut run.memory).into_buffers();
-            buffers.into_iter().for_each(|buffer| self.pool.give(buffer));
-        }
-        let scratch = self.pool.take(ops, run.plan.schedule.extent(Area::Scratch))?;
-        run.memory = Memory::new(input, output.take().unwrap_or_default(), scratch);
+        (run.memory, run.staged) =
+            (Memory::new(input, output.take().unwrap_or_default(), scratch), false);
         Ok(index)
     }
 
-    /// Gives the next idle run its plan, and returns its index. It stays idle until `begin`.
+    /// Makes the collective's plan its team's latest.
     #[inline(always)]
-    fn plan_run(
+    fn plan(
+        &mut self,
+        ops: &mut dyn Ops,
+        team: &Team,
+        collective: &Collective<'_>,
+        arguments: Arguments<'_>,
+        source: Source,
+    ) -> Result<()> {
+        let state = &mut self.teams[team.slot];
+        if let Some(error) = state.failure_of(state.next) {
+            return Err(error.clone().during(collective.name()));
+        }
+        match state.plans.recall(collective, arguments, team.rank(), source) {
+            true => Ok(()),
+            false => self.make_plan(ops, team, collective, source),
+        }
+    }
+
+    #[cold]
+    fn make_plan(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
         source: Source,
-    ) -> Result<usize> {
-        let state = &mut self.teams[team.slot];
-        if let Some(error) = state.failure_of(state.next) {
-            return Err(error.clone().during(collective.name()));
-        }
-        if let Some(&index) = self.idle_runs.last()
-            && let Some(plan) = state.plans.find(collective, team.rank(), source)
-        {
-            let run = &mut self.runs[index];
-            if !Arc::ptr_eq(&run.plan, plan) {
-                run.plan = plan.clone();
-            }
-            return Ok(index);
-        }
-        self.make_run_or_plan(ops, team, *collective, source)
+    ) -> Result<()> {
+        let mut plan = Plan::new(collective, team.roll.seat, source)?;
+        plan.find_neighbours(|rank| self.neighbours.add(team.roll.member(rank)));
+        self.teams[team.slot].watch_partners(ops, &plan);
+        self.teams[team.slot].plans.keep(plan);
+        Ok(())
     }
 
-    #[cold]
-    fn make_run_or_plan(
-        &mut self,
-        ops: &mut dyn Ops,
-        team: &Team,
-        collective: Collective<'_>,
-        source: Source,
-    ) -> Result<usize> {
-        if self.idle_runs.is_empty() {
+    /// Gives the next idle run the team's latest plan, and returns its index. It stays idle until
+    /// `begin`.
+    #[inline(always)]
+    fn ready_run(&mut self, team: &Team, first_step: usize) -> usize {
+        let index = self.idle_runs.last().copied().unwrap_or_else(|| {
             self.idle_runs.push(self.runs.len());
             self.runs.push(Run::default());
-        } else {
-            let mut plan = Plan::new(&collective, team.roll.seat, source)?;
-            self.teams[team.slot].watch_partners(ops, &plan);
-            plan.find_neighbours(|rank| self.neighbours.add(team.roll.member(rank)));
-            self.teams[team.slot].plans.keep(plan);
+            self.runs.len() - 1
+        });
+        let (run, plan) = (&mut self.runs[index], self.teams[team.slot].plans.latest());
+        if !Arc::ptr_eq(&run.plan, plan) {
+            run.plan = plan.clone();
         }
-        self.plan_run(ops, team, &collective, source)
+        run.next_step = first_step;
+        index
     }
 
     /// Makes the run that has been readied its team's next, unless a message has contradicted it.
@@ -238,7 +248,7 @@ impl Engine {
         self.idle_runs.pop();
         let (run, state) = (&mut self.runs[index], &mut self.teams[team.slot]);
         run.header = Header::new(team.roll.id, state.next, run.plan.signature);
-        (run.team, run.sequence, run.next_step, run.lent) = (team.slot, state.next, 0, false);
+        (run.team, run.sequence, run.lent) = (team.slot, state.next, false);
         run.reduction = collective.arguments().reduction.cloned();
         match state.begin(index) {
             Turn::Announced(claims) => claims.iter().try_for_each(|claim| run.check(claim)),
@@ -272,7 +282,6 @@ impl Engine {
     }
 
     /// Carries on with a pending run, after something has happened to it.
-    #[inline(always)]
     fn resume(&mut self, ops: &mut dyn Ops, index: usize, event: Result<()>) {
         if self.runs[index].failure.is_some() {
             return self.wind_up(ops, index);
@@ -283,12 +292,6 @@ impl Engine {
             Ok(true) => self.complete(ops, index),
             Err(error) => self.fail_run(ops, index, error),
         }
-    }
-
-    /// One copy of `resume` for all that is not a waiting caller's own path.
-    #[inline(never)]
-    fn carry_on(&mut self, ops: &mut dyn Ops, index: usize, event: Result<()>) {
-        self.resume(ops, index, event);
     }
 
     fn complete(&mut self, ops: &mut dyn Ops, index: usize) {
@@ -303,7 +306,7 @@ impl Engine {
         run.reduction = None;
         let [input, output, scratch] = std::mem::take(&mut run.memory).into_buffers();
         self.pool.give(scratch);
-        if !std::mem::take(&mut run.staged) {
+        if !run.staged {
             return Some(output);
         }
         self.pool.give(input);
@@ -327,14 +330,14 @@ impl Handler for Engine {
         match Reason::from_number(number) {
             Reason::Transferred(index) => {
                 self.runs[index].transfers -= 1;
-                self.carry_on(ops, index, outcome.map(drop).map_err(Into::into));
+                self.resume(ops, index, outcome.map(drop).map_err(Into::into));
             }
             // If the peer has failed, the send says so.
             Reason::Ready(index) if self.runs[index].has_backlog() => {
                 let run = &mut self.runs[index];
                 let (key, roll) = (self.key, self.teams[run.team].members());
                 let sent = run.send_backlog(&mut Wires { ops, key, index, roll });
-                self.carry_on(ops, index, sent);
+                self.resume(ops, index, sent);
             }
             Reason::Ready(_) => {}
             Reason::Spilled(spill) => self.spilled(ops, spill, outcome),

@@ -9,6 +9,9 @@ use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{Body, Departed, Endpoint, Ops, RegionHandle};
 
+/// Enough for a few crossings between distant cores. The context is not advanced meanwhile.
+const SPINS: u32 = 64;
+
 /// A neighbour's place in the list, which it keeps.
 #[derive(Clone, Copy)]
 pub(in crate::collective) struct NeighbourId(u32);
@@ -20,7 +23,37 @@ pub(super) struct Neighbour {
     offered: Option<RegionHandle>,
     is_open: bool,
     /// Whether its notes have lately come soon enough to be worth spinning for.
-    pub(super) is_prompt: bool,
+    is_prompt: bool,
+    notes_read: u64,
+}
+
+impl Neighbour {
+    /// Gives `take` the note that fits, if it has come, or comes during a short `spin`.
+    #[inline(always)]
+    pub(super) fn take_note<R>(
+        &mut self,
+        sequence: u64,
+        label: Label,
+        spin: bool,
+        take: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        let slate = self.slate.as_mut()?;
+        let mut spins = if spin && self.is_prompt { SPINS } else { 0 };
+        let slot = loop {
+            if let Some(slot) = slate.find(sequence, label) {
+                break slot;
+            }
+            if spins == 0 {
+                self.is_prompt &= !spin;
+                return None;
+            }
+            spins -= 1;
+            // Without the pause, we take the line back before the peer has written to it.
+            std::hint::spin_loop();
+        };
+        (self.is_prompt, self.notes_read) = (true, self.notes_read + 1);
+        slate.take(slot, |_, _, bytes| take(bytes))
+    }
 }
 
 #[derive(Default)]
@@ -42,9 +75,20 @@ impl Neighbours {
     pub(super) fn add(&mut self, endpoint: Endpoint) -> NeighbourId {
         *self.ids.entry(endpoint).or_insert_with(|| {
             let (slate, offered) = (None, None);
-            self.all.push(Neighbour { endpoint, slate, offered, is_open: false, is_prompt: true });
+            self.all.push(Neighbour {
+                endpoint,
+                slate,
+                offered,
+                is_open: false,
+                is_prompt: true,
+                notes_read: 0,
+            });
             NeighbourId(self.all.len() as u32 - 1)
         })
+    }
+
+    pub(super) fn notes_read(&self) -> u64 {
+        self.all.iter().map(|neighbour| neighbour.notes_read).sum()
     }
 
     #[inline(always)]
@@ -109,17 +153,18 @@ impl Engine {
 
     #[inline]
     fn read_note(&mut self, ops: &mut dyn Ops, id: NeighbourId, slot: usize) -> bool {
-        let Neighbour { endpoint: origin, slate: Some(slate), .. } = self.neighbours.get(id) else {
+        let neighbour = self.neighbours.get(id);
+        let Some(slate) = neighbour.slate.as_mut().filter(|slate| slate.is_full(slot)) else {
             return false;
         };
-        let Some(note) = slate.read(slot) else { return false };
-        let (Label { team, signature, .. }, bytes) = note.contents();
-        let (origin, header) = (*origin, Header::new(team, note.sequence, signature));
-        let copy = &mut [0; MAX_NOTE][..bytes.len()];
-        copy.copy_from_slice(bytes);
-        slate.open(slot);
-        self.notes_read += 1;
-        self.arrive(ops, origin, header, Body::Inline(copy), None);
+        let mut copy = [0; MAX_NOTE];
+        let note = slate.take(slot, |sequence, Label { team, signature, .. }, bytes| {
+            copy[..bytes.len()].copy_from_slice(bytes);
+            (Header::new(team, sequence, signature), bytes.len())
+        });
+        let (Some((header, len)), origin) = (note, neighbour.endpoint) else { return false };
+        (neighbour.is_prompt, neighbour.notes_read) = (true, neighbour.notes_read + 1);
+        self.arrive(ops, origin, header, Body::Inline(&copy[..len]), None);
         true
     }
 

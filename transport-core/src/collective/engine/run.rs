@@ -88,7 +88,7 @@ impl Run {
         neighbours: &mut Neighbours,
     ) -> Result<()> {
         while let Some(step) = self.plan.schedule.steps.get(self.next_step) {
-            let neighbour = self.plan.neighbours.get(self.next_step).copied().flatten();
+            let neighbour = self.plan.neighbours[self.next_step];
             self.next_step += 1;
             match *step {
                 Step::Send { peer, from } => {
@@ -212,7 +212,7 @@ impl Run {
         if !self.accepts_directly(*awaited) && !bytes.as_ptr().addr().is_multiple_of(64) {
             return self.receive_aligned(ops, pool, awaited.target, bytes);
         }
-        let (into, how) = self.memory.target(awaited.target);
+        let (into, how) = self.memory.target(&awaited.target);
         merge(self.reduction.as_ref(), how, into, bytes)
     }
 
@@ -224,7 +224,7 @@ impl Run {
         target: Target,
         bytes: &[u8],
     ) -> Result<()> {
-        let (aligned, (into, how)) = (pool.copy_of(ops, bytes)?, self.memory.target(target));
+        let (aligned, (into, how)) = (pool.copy_of(ops, bytes)?, self.memory.target(&target));
         merge(self.reduction.as_ref(), how, into, &aligned[..bytes.len()])?;
         pool.give(aligned);
         Ok(())

@@ -21,11 +21,24 @@ pub(in crate::collective) const MAX_NOTE: usize = 1024;
 pub(super) const SLOTS: usize = 2;
 const IN_SLOT: usize = 8;
 
-/// A slot's stamp is one of these, or `FULL` plus the number of the note's collective. The writer
-/// changes only `OPEN` to full; the reader makes every other change.
+/// A slot's stamp is one of these, or else full. The writer changes only `OPEN` to full; the
+/// reader makes every other change.
 const CLOSED: u64 = 0;
 const OPEN: u64 = 1;
-const FULL: u64 = 2;
+
+/// The stamp of a note for this collective, whose bytes, if they are long, lie on this sheet.
+const fn full(sequence: u64, sheet: usize) -> u64 {
+    (sequence + 1) << 3 | sheet as u64
+}
+
+const fn sequence_of(stamp: u64) -> Option<u64> {
+    (stamp >> 3).checked_sub(1)
+}
+
+/// Each slot has a sheet. Two more belong to whoever read from them last, and so has them in its
+/// cache: members that answer each other write to those.
+const FIXED_SHEETS: usize = 2 * SLOTS;
+const SHEETS: usize = FIXED_SHEETS + 2;
 
 /// All that a note says of itself but its collective's number.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,20 +55,16 @@ struct Slot {
     short: UnsafeCell<[u8; IN_SLOT]>,
 }
 
-/// The rest of a slot. A label is written only if it changes, and so stays in both caches.
-#[repr(C, align(64))]
-struct Annex {
-    label: UnsafeCell<Label>,
-    long: UnsafeCell<[u8; MAX_NOTE]>,
-}
-
-/// All zeroes is closed. The first index is the reader: the host, then its guest.
 #[repr(C, align(128))]
+struct Lines<T>(T);
+
+/// All zeroes is closed. The slots that the host reads come first.
+#[repr(C)]
 struct Board {
-    slots: [[Slot; SLOTS]; 2],
-    /// Processors fetch lines in pairs.
-    gap: [u8; 64],
-    annexes: [[Annex; SLOTS]; 2],
+    slots: Lines<[Slot; 2 * SLOTS]>,
+    /// Written only when they change, so that they stay in both caches.
+    labels: [Lines<UnsafeCell<Label>>; 2 * SLOTS],
+    sheets: [Lines<UnsafeCell<[u8; MAX_NOTE]>>; SHEETS],
 }
 
 #[allow(dead_code, reason = "held to keep the board mapped")]
@@ -67,9 +76,11 @@ enum Memory {
 /// One member's end of a board.
 pub(super) struct Slate {
     board: NonNull<Board>,
-    /// Whether this end is the guest's.
-    guest: bool,
-    next_slot: bool,
+    /// The first of the slots that this end reads.
+    first_slot: usize,
+    next_slot: usize,
+    /// A bit for each sheet that this end has read from and not yet written to.
+    loose_sheets: u8,
     _memory: Memory,
 }
 
@@ -84,22 +95,41 @@ impl Slate {
         buffer.chunk()?.segment.preserve();
         let region = job.expose(buffer, Access::READ_WRITE).ok()?;
         let (board, handle) = (board_in(&region)?, region.handle());
-        Some((
-            Slate { board, guest: false, next_slot: false, _memory: Memory::Host(region) },
-            handle,
-        ))
+        Some((Self::new(board, 0, Memory::Host(region)), handle))
     }
 
     pub(super) fn guest(region: PeerRegion) -> Option<Self> {
-        let board = board_in(&region)?;
-        Some(Slate { board, guest: true, next_slot: false, _memory: Memory::Guest(region) })
+        Some(Self::new(board_in(&region)?, 1, Memory::Guest(region)))
+    }
+
+    fn new(board: NonNull<Board>, end: usize, _memory: Memory) -> Self {
+        let (first_slot, loose_sheets) = (end * SLOTS, 1 << (FIXED_SHEETS + end));
+        Slate { board, first_slot, next_slot: first_slot ^ SLOTS, loose_sheets, _memory }
     }
 
     #[inline(always)]
-    fn place(&self, guest_reads: bool, slot: usize) -> (&Slot, &Annex) {
+    fn board(&self) -> &Board {
         // SAFETY: `_memory` keeps the board mapped, and what is shared is atomics and cells.
-        let Board { slots, annexes, .. } = unsafe { self.board.as_ref() };
-        (&slots[usize::from(guest_reads)][slot], &annexes[usize::from(guest_reads)][slot])
+        unsafe { self.board.as_ref() }
+    }
+
+    #[inline(always)]
+    fn stamp(&self, at: usize) -> &AtomicU64 {
+        &self.board().slots.0[at % (2 * SLOTS)].stamp
+    }
+
+    #[inline(always)]
+    fn label(&self, at: usize) -> *mut Label {
+        self.board().labels[at % (2 * SLOTS)].0.get()
+    }
+
+    /// Where a note of up to `MAX_NOTE` bytes lies.
+    #[inline(always)]
+    fn bytes(&self, at: usize, sheet: usize, len: usize) -> *mut u8 {
+        match len {
+            ..=IN_SLOT => self.board().slots.0[at % (2 * SLOTS)].short.get().cast(),
+            _ => self.board().sheets[sheet.min(SHEETS - 1)].0.get().cast(),
+        }
     }
 
     /// Leaves a note, unless the peer has no slot open.
@@ -111,70 +141,85 @@ impl Slate {
         signature: Signature,
         bytes: &[u8],
     ) -> bool {
-        let is_open =
-            |slot: bool| self.place(!self.guest, slot.into()).0.stamp.load(Acquire) == OPEN;
-        let chosen = self.next_slot ^ !is_open(self.next_slot);
-        if bytes.len() > MAX_NOTE || chosen != self.next_slot && !is_open(chosen) {
+        let (mut at, len) = (self.next_slot, bytes.len());
+        if self.stamp(at).load(Acquire) != OPEN {
+            at ^= 1;
+            if self.stamp(at).load(Acquire) != OPEN {
+                return false;
+            }
+        }
+        assert!(len <= MAX_NOTE, "a plan chooses notes by their length");
+        let is_loose = len > IN_SLOT && self.loose_sheets != 0;
+        let sheet = if is_loose { self.loose_sheets.trailing_zeros() as usize } else { at };
+        let label = Label { team, signature, len };
+        // SAFETY: the reader leaves a slot and its sheet alone from opening it until it is full,
+        // even if it closes it meanwhile. A loose sheet is ours, and the bytes fit.
+        unsafe {
+            if *self.label(at) != label {
+                *self.label(at) = label;
+            }
+            copy_bytes(self.bytes(at, sheet, len), bytes.as_ptr(), len);
+        }
+        if self.stamp(at).compare_exchange(OPEN, full(sequence, sheet), Release, Relaxed).is_err() {
             return false;
         }
-        self.next_slot = !chosen;
-        let (slot, annex) = self.place(!self.guest, chosen.into());
-        let label = Label { team, signature, len: bytes.len() };
-        // SAFETY: the reader leaves a slot alone from opening it until it is full, even if it
-        // closes it meanwhile, and the bytes fit.
-        unsafe {
-            if *annex.label.get() != label {
-                *annex.label.get() = label;
-            }
-            copy_bytes(contents(slot, annex, bytes.len()), bytes.as_ptr(), bytes.len());
-        }
-        slot.stamp.compare_exchange(OPEN, FULL + sequence, Release, Relaxed).is_ok()
+        self.next_slot = at ^ 1;
+        self.loose_sheets &= !(1 << sheet);
+        true
     }
 
-    /// The note in one of our slots, until it is opened again.
+    pub(super) fn is_full(&self, slot: usize) -> bool {
+        sequence_of(self.stamp(self.first_slot + slot).load(Relaxed)).is_some()
+    }
+
+    /// The one of our slots that holds this note.
     #[inline(always)]
-    pub(super) fn read(&self, slot: usize) -> Option<Note<'_>> {
-        let (slot, annex) = self.place(self.guest, slot);
-        let sequence = slot.stamp.load(Acquire).checked_sub(FULL)?;
-        Some(Note { sequence, slot, annex })
+    pub(super) fn find(&self, sequence: u64, label: Label) -> Option<usize> {
+        (0..SLOTS).find(|slot| {
+            let at = self.first_slot + slot;
+            // SAFETY: the writer leaves a full slot alone, and any bits are a label.
+            sequence_of(self.stamp(at).load(Acquire)) == Some(sequence)
+                && unsafe { *self.label(at) == label }
+        })
     }
 
-    /// Makes one of our slots, full or closed, free for the next note.
+    /// If one of our slots is full, gives `read` its collective's number, its label and its bytes,
+    /// and then opens it.
+    #[inline(always)]
+    pub(super) fn take<R>(
+        &mut self,
+        slot: usize,
+        read: impl FnOnce(u64, Label, &[u8]) -> R,
+    ) -> Option<R> {
+        let at = self.first_slot + slot;
+        let stamp = self.stamp(at).load(Acquire);
+        let (sequence, sheet) = (sequence_of(stamp)?, stamp as usize & 7);
+        // SAFETY: the writer leaves a full slot and the sheet that it names alone, any bits are a
+        // label, and the length is cut to the room.
+        let result = unsafe {
+            let label = *self.label(at);
+            let len = label.len.min(MAX_NOTE);
+            read(sequence, label, std::slice::from_raw_parts(self.bytes(at, sheet, len), len))
+        };
+        self.loose_sheets |= u8::from(sheet >= FIXED_SHEETS) << sheet;
+        self.open(slot);
+        Some(result)
+    }
+
+    /// Makes one of our slots free for the next note.
     #[inline(always)]
     pub(super) fn open(&mut self, slot: usize) {
-        self.place(self.guest, slot).0.stamp.store(OPEN, Release);
+        self.stamp(self.first_slot + slot).store(OPEN, Release);
     }
 
     /// Closes one of our slots, unless it is full.
     pub(super) fn close(&mut self, slot: usize) -> bool {
-        let stamp = &self.place(self.guest, slot).0.stamp;
-        matches!(stamp.compare_exchange(OPEN, CLOSED, Relaxed, Relaxed), Ok(_) | Err(CLOSED))
-    }
-}
-
-/// A full slot.
-pub(super) struct Note<'a> {
-    pub(super) sequence: u64,
-    slot: &'a Slot,
-    annex: &'a Annex,
-}
-
-impl<'a> Note<'a> {
-    #[inline(always)]
-    pub(super) fn contents(&self) -> (Label, &'a [u8]) {
-        // SAFETY: the writer leaves a full slot alone, opening it needs the slate that this note
-        // borrows, any bits are a label, and the length is cut to the room.
-        unsafe {
-            let label = *self.annex.label.get();
-            let len = label.len.min(MAX_NOTE);
-            (label, std::slice::from_raw_parts(contents(self.slot, self.annex, len), len))
+        let stamp = self.stamp(self.first_slot + slot);
+        match stamp.compare_exchange(OPEN, CLOSED, Relaxed, Relaxed) {
+            Ok(_) => true,
+            Err(stamp) => sequence_of(stamp).is_none(),
         }
     }
-}
-
-#[inline(always)]
-fn contents(slot: &Slot, annex: &Annex, len: usize) -> *mut u8 {
-    if len <= IN_SLOT { slot.short.get().cast() } else { annex.long.get().cast() }
 }
 
 fn board_in(memory: &RegionMemory) -> Option<NonNull<Board>> {

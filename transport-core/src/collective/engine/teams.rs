@@ -76,6 +76,19 @@ impl TeamState {
         self.turns.get_mut(at)
     }
 
+    /// Whether no collective is running, and nothing has come for a later one.
+    #[inline(always)]
+    pub(super) fn is_quiet(&self) -> bool {
+        self.turns.is_empty()
+    }
+
+    /// Counts a collective that began and ended while the team was quiet.
+    #[inline(always)]
+    pub(super) fn pass(&mut self) {
+        self.next += 1;
+        self.first = self.next;
+    }
+
     /// Gives a run the next number, and returns what was known about that.
     #[inline(always)]
     pub(super) fn begin(&mut self, run: usize) -> Turn {

@@ -12,13 +12,13 @@ const WINDOW: u32 = 64;
 const FORWARDED: usize = 256;
 
 impl Builder {
-    /// Whether to go through one member, so that each of the others waits only once.
-    pub(super) fn prefers_hub(&self) -> bool {
+    /// Whether a member should wait as seldom as can be: by sending directly, or through one member.
+    pub(super) fn prefers_one_round(&self) -> bool {
         self.seat.crowded && (3..=FEW).contains(&self.seat.size)
     }
 
     pub(super) fn barrier(&mut self) {
-        if self.prefers_hub() {
+        if self.prefers_one_round() {
             let tree = Tree::flat(self.seat, 0);
             self.ascend(&tree, |_| Slice::EMPTY);
             return self.descend(&tree, |_| Slice::EMPTY);
@@ -91,7 +91,10 @@ impl Builder {
         let Seat { rank, size, mapped, .. } = self.seat;
         let own = self.contribution(true, part(rank));
         let total = blocks.start(size);
-        if size <= 3 || mapped && size <= FEW && total >= LONG * size as usize {
+        if size <= 3
+            || self.prefers_one_round()
+            || mapped && size <= FEW && total >= LONG * size as usize
+        {
             let shared = self.shareable(own);
             let outgoing = |peer| Some(if peer == rank { own } else { shared });
             return self.exchange(outgoing, |peer| Some(part(peer)));

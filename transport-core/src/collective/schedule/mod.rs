@@ -1,7 +1,8 @@
 //! Each algorithm as a list of steps for one member, made without a network.
 //!
 //! The steps between two waits form a round. A round's sends and receives may happen at any time
-//! until its wait, and its local steps happen at once, in order. Every schedule keeps to three
+//! until its wait, and its local steps happen at once, in order. Its receives come last, so that
+//! each step may also be finished before the next is begun, if sends need no receive. Every schedule keeps to three
 //! rules, which the tests check:
 //!
 //! - Nothing in a round writes bytes after they were given to a send or as an operand, or touches
@@ -241,7 +242,10 @@ impl Builder {
 
     fn wait(&mut self) {
         if std::mem::take(&mut self.in_round) {
-            self.schedule.steps.push(Step::Wait);
+            let steps = &mut self.schedule.steps;
+            let first = steps.iter().rposition(|step| *step == Step::Wait).map_or(0, |at| at + 1);
+            steps[first..].sort_by_key(|step| matches!(step, Step::Receive { .. }));
+            steps.push(Step::Wait);
         }
     }
 }

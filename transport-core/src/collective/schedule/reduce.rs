@@ -45,7 +45,8 @@ impl Builder {
     /// Whether to give each member one block of `len` bytes to reduce. Two would save nothing.
     fn divides(&self, len: usize, reduction: &Reduction) -> bool {
         let size = self.seat.size as usize;
-        size > 2 && len >= LONG && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
+        let is_long = len >= LONG / 2 * size.min(8);
+        size > 2 && is_long && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
     }
 
     /// Combines `operands` from left to right, and says where the result is.
@@ -100,7 +101,8 @@ impl Builder {
         let Seat { rank, size, .. } = self.seat;
         let (input, output) = (self.input(len), Slice::output(len));
         let tree = Tree::halving(self.seat, root);
-        if self.divides(len, reduction) {
+        // A tree moves half the bytes that an allreduce does, and a low one takes no longer.
+        if size > 4 && self.divides(len / 2, reduction) {
             let blocks = Blocks::dividing(len, reduction.element_size(), size);
             let work = if rank == root { output } else { self.scratch(len) };
             self.reduce_block(input, work, &blocks, reduction);
@@ -127,7 +129,7 @@ impl Builder {
                 return self.exchange(|_| block(rank), block);
             }
             self.circulate(output, &blocks, None);
-        } else if self.prefers_hub() {
+        } else if self.prefers_one_round() {
             self.allreduce_at_hub(input, output);
         } else {
             self.allreduce_by_doubling(input, output);

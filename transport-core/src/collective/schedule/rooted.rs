@@ -107,14 +107,15 @@ impl Builder {
     pub(super) fn gather(&mut self, root: u32, len: usize) {
         let Seat { rank, size, .. } = self.seat;
         let whole = Slice::output(len * size as usize);
-        if size > 3 && len <= FORWARDED {
+        let may_forward = size > 3 && !self.prefers_one_round();
+        if may_forward && len <= FORWARDED {
             let tree = Tree::halving(self.seat, root);
             let own = self.contribution(rank == root, whole.nth(rank, len));
             let at = self.staging(&tree, whole, own);
             self.copy(own, at(rank..rank + 1));
             return self.ascend(&tree, at);
         }
-        if size > 3 {
+        if may_forward {
             // Otherwise a member that chose the tree could wait for ever for one that did not.
             self.send(self.ahead(1), Slice::EMPTY);
             self.receive(self.behind(1), Slice::EMPTY);
@@ -143,7 +144,7 @@ impl Builder {
     pub(super) fn scatter(&mut self, root: u32, len: usize) {
         let Seat { rank, size, .. } = self.seat;
         let whole = self.input(len * size as usize);
-        if size <= 3 || len > FORWARDED {
+        if size <= 3 || self.prefers_one_round() || len > FORWARDED {
             return self.scatter_directly(root, len, |member| whole.nth(member, len));
         }
         let tree = Tree::halving(self.seat, root);
