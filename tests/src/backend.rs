@@ -26,6 +26,7 @@ pub fn backends() -> Vec<Backend> {
         Backend::new("mpi").launched_by(transport_mpi::launcher),
         #[cfg(feature = "mpi")]
         Backend::new("mpi:rma").launched_by(transport_mpi::launcher),
+        Backend::new("auto").variant("hosts").under(OWN_HOST).lacks(Needs::GUESTS),
         Backend::new("shm").variant("valgrind").under(VALGRIND).only(&["soundness"]),
         Backend::new("ofi:tcp").variant("valgrind").under(VALGRIND).only(&["soundness"]),
         Backend::new("ucx:tcp").variant("valgrind").under(VALGRIND).only(&["soundness"]),
@@ -34,6 +35,10 @@ pub fn backends() -> Vec<Backend> {
 
 const REGISTRATION: &[&str] = &["rma", "regions", "capabilities"];
 const DATA_PATHS: &[&str] = &["messages", "rma", "regions", "atomics", "soundness"];
+// A rank with process ids of its own counts as another host, which loopback still reaches. The
+// shell is the namespace's first process, because that one cannot kill itself.
+const OWN_HOST: &[&str] =
+    &["unshare", "-pf", "--kill-child", "--mount-proc", "sh", "-c", "\"$@\"; exit", "sh"];
 // Valgrind cannot see what a peer writes, or that padding in a packet is never read.
 const VALGRIND: &[&str] =
     &["valgrind", "--quiet", "--error-exitcode=9", "--undef-value-errors=no", "--fair-sched=yes"];

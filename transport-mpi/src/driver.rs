@@ -116,7 +116,7 @@ impl MpiDriver {
         // SAFETY: the pass is held.
         unsafe {
             self.in_flight.reap(ended);
-            self.inbox.poll(|packet| self.events.push_back(Event::Packet(packet)))
+            self.inbox.poll()
         }
     }
 
@@ -189,6 +189,7 @@ unsafe impl Driver for MpiDriver {
         }
     }
 
+    #[inline]
     fn poll(&mut self) {
         if let Err(error) = self.try_poll() {
             for (index, link) in &mut self.links {
@@ -197,7 +198,11 @@ unsafe impl Driver for MpiDriver {
         }
     }
 
+    #[inline]
     fn next_event(&mut self) -> Option<Event> {
+        if self.events.is_empty() {
+            return self.inbox.next_packet().map(Event::Packet);
+        }
         self.events.pop_front()
     }
 

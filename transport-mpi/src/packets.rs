@@ -1,8 +1,7 @@
 //! Packet memory, and the receives that a context keeps posted.
 
-use std::collections::VecDeque;
 use std::ffi::c_int;
-use std::mem::ManuallyDrop;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ptr::NonNull;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Request};
@@ -47,32 +46,38 @@ impl Drop for PacketBuffer {
 struct Receive {
     request: MPI_Request,
     buffer: ManuallyDrop<PacketBuffer>,
+    /// The length of its last packet.
+    len: c_int,
 }
 
 impl Receive {
-    /// The packet's length, once it is here.
+    /// Whether its packet is here.
     #[inline]
-    unsafe fn test(&mut self) -> Result<Option<usize>> {
+    unsafe fn test(&mut self) -> Result<bool> {
+        let (mut done, mut status) = (0, MaybeUninit::uninit());
         // SAFETY: the request is live, and MPI fills the status when it reports completion.
         unsafe {
-            let (mut done, mut len, mut status) = (0, 0, std::mem::zeroed());
-            call!(MPI_Test(&mut self.request, &mut done, &mut status))?;
-            if done == 0 {
-                return Ok(None);
+            call!(MPI_Test(&mut self.request, &mut done, status.as_mut_ptr()))?;
+            if done != 0 {
+                call!(MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T, &mut self.len))?;
             }
-            call!(MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len))?;
-            Ok(Some(len as usize))
         }
+        Ok(done != 0)
     }
 }
 
 /// The receives of one context. Every unsafe method needs the caller to hold a pass.
+///
+/// They form a ring. From `oldest` on they are in the order posted, which is the order in which MPI
+/// matches them, and the `lent` ones before it are complete.
 #[derive(Default)]
 pub(crate) struct Inbox {
-    /// In the order posted, which is the order in which MPI matches them.
-    posted: VecDeque<Receive>,
-    /// Complete, with their packets lent to the core until the next poll.
-    lent: Vec<Receive>,
+    receives: Vec<Receive>,
+    oldest: usize,
+    /// The core may use their packets until the next poll.
+    lent: usize,
+    /// How many of those it has yet to be given.
+    unread: usize,
     polls: u32,
 }
 
@@ -94,53 +99,85 @@ impl Inbox {
                     &mut request
                 ))?;
                 KEPT.lock().receives.push(Handle(request));
-                self.lent.push(Receive { request, buffer: ManuallyDrop::new(buffer) });
+                self.receives.push(Receive { request, buffer: ManuallyDrop::new(buffer), len: 0 });
             }
         }
+        self.lent = RECEIVES;
         // SAFETY: the caller holds a pass.
         unsafe { self.post() }
     }
 
+    /// The place in the ring that lies this far before `oldest`.
+    #[inline]
+    fn behind(&self, distance: usize) -> usize {
+        (self.oldest + RECEIVES - distance) % RECEIVES
+    }
+
     #[inline]
     unsafe fn post(&mut self) -> Result<()> {
-        while let Some(mut receive) = self.lent.pop() {
+        while self.lent > 0 {
+            let index = self.behind(self.lent);
             // SAFETY: the request is inactive, and the core is done with its packet.
-            unsafe { call!(MPI_Start(&mut receive.request))? };
-            self.posted.push_back(receive);
+            unsafe { call!(MPI_Start(&mut self.receives[index].request))? };
+            self.lent -= 1;
         }
         Ok(())
     }
 
-    /// Takes back the packets of the last call, and hands out those that have arrived.
+    /// Takes back the packets of the last call, and finds those that have arrived.
     #[inline]
-    pub unsafe fn poll(&mut self, mut deliver: impl FnMut(NonNull<[u8]>)) -> Result<()> {
+    pub unsafe fn poll(&mut self) -> Result<()> {
+        if self.unread > 0 {
+            return Ok(());
+        }
         // Looking for a second packet would delay a lone one, so only a stream gets that.
-        let streaming = !self.lent.is_empty();
-        // SAFETY: the caller holds a pass.
-        unsafe { self.post()? };
-        self.polls = self.polls.wrapping_add(1);
-        let sweep = self.polls.is_multiple_of(SWEEP_INTERVAL);
-        let mut index = 0;
-        while let Some(receive) = self.posted.get_mut(index) {
-            // SAFETY: as above.
-            match unsafe { receive.test()? } {
-                Some(len) => {
-                    deliver(NonNull::slice_from_raw_parts(receive.buffer.start(), len));
-                    self.lent.extend(self.posted.remove(index));
-                    if !streaming {
-                        break;
-                    }
-                }
-                None if sweep => index += 1,
-                None => break,
+        let wanted = if self.lent > 0 { RECEIVES } else { 1 };
+        // SAFETY: the caller holds a pass, and only posted receives are tested.
+        unsafe {
+            self.post()?;
+            while self.lent < wanted && self.receives[self.oldest].test()? {
+                self.lend_oldest();
+            }
+            self.polls = self.polls.wrapping_add(1);
+            if self.polls.is_multiple_of(SWEEP_INTERVAL) && self.lent == 0 {
+                self.sweep()?;
             }
         }
         Ok(())
     }
 
+    #[inline]
+    fn lend_oldest(&mut self) {
+        self.oldest = (self.oldest + 1) % RECEIVES;
+        (self.lent, self.unread) = (self.lent + 1, self.unread + 1);
+    }
+
+    /// Lets the posted receives that are complete pass those that are not.
+    #[cold]
+    unsafe fn sweep(&mut self) -> Result<()> {
+        self.receives.rotate_left(std::mem::take(&mut self.oldest));
+        for index in 1..RECEIVES {
+            // SAFETY: the caller holds a pass.
+            if unsafe { self.receives[index].test()? } {
+                self.receives[self.oldest..=index].rotate_right(1);
+                self.lend_oldest();
+            }
+        }
+        Ok(())
+    }
+
+    /// The next packet that `poll` has found.
+    #[inline]
+    pub fn next_packet(&mut self) -> Option<NonNull<[u8]>> {
+        let left = self.unread.checked_sub(1)?;
+        let Receive { buffer, len, .. } = &self.receives[self.behind(self.unread)];
+        self.unread = left;
+        Some(NonNull::slice_from_raw_parts(buffer.start(), *len as usize))
+    }
+
     /// Withdraws the receives.
     pub unsafe fn close(&mut self) {
-        for receive in self.posted.drain(..).chain(self.lent.drain(..)) {
+        for receive in self.receives.drain(..) {
             KEPT.lock().receives.retain(|kept| kept.0 != receive.request);
             // SAFETY: the request is live, and the caller holds a pass.
             if let Ok(true) = unsafe { withdraw(receive.request) } {

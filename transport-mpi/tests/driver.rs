@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use transport_core::driver::{
-    Driver, Event, FabricOptions, Far, Label, Local, Peer, Posted, Transfer,
+    Driver, Event, Fabric, FabricOptions, Far, Label, Local, Peer, Posted, RemoteKey, Transfer,
 };
 use transport_core::roster::Placement;
 use transport_core::{AtomicOp, AtomicType, ErrorKind};
@@ -48,6 +48,7 @@ fn options(ranks: &MpiCommunicator, provider: Option<&str>) -> FabricOptions {
 /// A driver that is connected to the other rank's.
 struct Side {
     driver: Box<dyn Driver>,
+    fabric: Box<dyn Fabric>,
     peer: Peer,
     packets: Vec<Vec<u8>>,
     completed: Vec<u64>,
@@ -60,7 +61,7 @@ impl Side {
         let mut driver = fabric.open(3 * ranks.rank() as u16).unwrap();
         let addresses = ranks.all_gather(&driver.address()).unwrap();
         let (peer, _) = driver.connect(&addresses[1 - ranks.rank() as usize]).unwrap();
-        Side { driver, peer, packets: Vec::new(), completed: Vec::new() }
+        Side { driver, fabric, peer, packets: Vec::new(), completed: Vec::new() }
     }
 
     fn until<T>(&mut self, mut ready: impl FnMut(&mut Side) -> Option<T>) -> T {
@@ -95,6 +96,15 @@ impl Side {
     fn exchange(&mut self, bytes: &[u8]) -> Vec<u8> {
         self.send(bytes);
         self.until(|side| (!side.packets.is_empty()).then(|| side.packets.remove(0)))
+    }
+
+    /// Registers memory that outlives the driver, and gives the key to the peer's.
+    fn swap_keys(&mut self, memory: NonNull<[u8]>) -> RemoteKey {
+        // SAFETY: the tests keep the memory.
+        let registration = unsafe { self.driver.register(memory, true) }.unwrap();
+        let key = self.driver.export_key(registration).unwrap();
+        let key = self.exchange(&key);
+        self.driver.import_key(self.peer, &key).unwrap()
     }
 
     fn run(&mut self, transfer: Transfer) {
@@ -155,13 +165,10 @@ fn windows_carry_writes_reads_and_sums() {
         let ranks = MpiCommunicator::world(None).unwrap();
         let mut side = Side::open(&ranks, Some("rma"));
         let region = NonNull::from(vec![0u8; 1 << 20].leak());
-        // SAFETY: the memory is leaked. The second registration overlaps the first.
-        let [first, second] =
-            [(); 2].map(|()| unsafe { side.driver.register(region, true) }.unwrap());
+        // SAFETY: the memory is leaked. The second registration overlaps this one.
+        let first = unsafe { side.driver.register(region, true) }.unwrap();
+        let key = side.swap_keys(region);
         side.driver.deregister(first);
-        let key = side.driver.export_key(second).unwrap();
-        let key = side.exchange(&key);
-        let key = side.driver.import_key(side.peer, &key).unwrap();
         let target = Far { key, offset: 64 };
 
         let (mut written, mut read) = (vec![5u64; 50_000], vec![0u64; 50_000]);
@@ -181,6 +188,31 @@ fn windows_carry_writes_reads_and_sums() {
         written[0] = 7;
         assert!(old == [5] && read == written);
         side.exchange(b"done");
+    });
+}
+
+#[test]
+fn memory_of_the_shared_window_is_reached_without_its_owner_and_outlives_mpi() {
+    on_two_ranks(|| {
+        let universe = mpi::initialize().unwrap();
+        let ranks = MpiCommunicator::duplicate(&universe.world()).unwrap();
+        let mut side = Side::open(&ranks, Some("rma"));
+        assert!(side.fabric.allocate(1 << 40).unwrap().is_none());
+        let [_first, segment] = [(); 2].map(|()| side.fabric.allocate(1 << 16).unwrap().unwrap());
+        let (key, mut word) = (side.swap_keys(segment.memory()), [u64::from(ranks.rank()) + 1]);
+        for transfer in [Transfer::Write(local(&mut word), Far { key, offset: 8 }), Transfer::Flush]
+        {
+            // SAFETY: the word outlives a transfer that is done at once.
+            assert_eq!(
+                unsafe { side.driver.start(side.peer, &transfer, 9) }.unwrap(),
+                Posted::Done
+            );
+        }
+        side.exchange(b"written");
+        drop((side, universe));
+        // SAFETY: the segment lives, and no one writes it any more.
+        let written = unsafe { segment.memory().cast::<u64>().add(1).read() };
+        assert_eq!(written, 2 - u64::from(ranks.rank()));
     });
 }
 

@@ -27,6 +27,14 @@ fn untag(number: u32) -> (usize, u32) {
     ((number & 1) as usize, number >> 1)
 }
 
+#[inline]
+fn tag_event(side: usize, event: Event) -> Event {
+    match event {
+        Event::PeerFailed(peer, error) => Event::PeerFailed(Peer(tag(side, peer.0)), error),
+        event => event,
+    }
+}
+
 /// Joins what the two sides have for an address or a key.
 fn join([local, network]: [Vec<u8>; 2]) -> Vec<u8> {
     [&(local.len() as u16).to_le_bytes()[..], &local, &network].concat()
@@ -75,6 +83,13 @@ impl AutoDriver {
         (&mut *self.sides[side].driver, Peer(number))
     }
 
+    #[inline]
+    fn poll_network_if_due(&mut self) {
+        if self.pacer.is_due(clock_gettime(ClockId::MonotonicCoarse).tv_nsec as u64) {
+            self.poll_network();
+        }
+    }
+
     #[inline(never)]
     fn poll_network(&mut self) {
         let network = &mut self.sides[NETWORK].driver;
@@ -85,11 +100,16 @@ impl AutoDriver {
     }
 
     #[inline]
-    fn event_of(&mut self, side: usize) -> Option<Event> {
-        Some(match self.sides[side].driver.next_event()? {
-            Event::PeerFailed(peer, error) => Event::PeerFailed(Peer(tag(side, peer.0)), error),
-            event => event,
-        })
+    fn network_event(&mut self) -> Option<Event> {
+        if !self.network_polled {
+            return None;
+        }
+        let event = self.sides[NETWORK].driver.next_event();
+        match event {
+            Some(_) => self.pacer.note_use(),
+            None => self.network_polled = false,
+        }
+        event.map(|event| tag_event(NETWORK, event))
     }
 
     fn release(&mut self, registrations: [Option<Registration>; 2]) {
@@ -162,22 +182,22 @@ unsafe impl Driver for AutoDriver {
 
     fn poll(&mut self) {
         self.sides[LOCAL].driver.poll();
-        if self.pacer.is_due(clock_gettime(ClockId::MonotonicCoarse).tv_nsec as u64) {
-            self.poll_network();
+        self.poll_network_if_due();
+    }
+
+    fn poll_for_event(&mut self) -> Option<Event> {
+        self.poll_network_if_due();
+        match self.sides[LOCAL].driver.poll_for_event() {
+            Some(event) => Some(tag_event(LOCAL, event)),
+            None => self.network_event(),
         }
     }
 
     fn next_event(&mut self) -> Option<Event> {
-        let event = self.event_of(LOCAL);
-        if event.is_some() || !self.network_polled {
-            return event;
+        match self.sides[LOCAL].driver.next_event() {
+            Some(event) => Some(tag_event(LOCAL, event)),
+            None => self.network_event(),
         }
-        let event = self.event_of(NETWORK);
-        match event {
-            Some(_) => self.pacer.note_use(),
-            None => self.network_polled = false,
-        }
-        event
     }
 
     fn has_unsent(&self) -> bool {

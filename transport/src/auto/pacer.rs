@@ -6,13 +6,17 @@
 use std::time::Duration;
 
 /// An idle network gets one part in this many of the time.
-const IDLE_SHARE: u32 = 24;
+const IDLE_SHARE: u32 = 48;
 
 /// How long a network counts as in use after the last sign of it: many round trips.
 const BUSY_FOR: Duration = Duration::from_micros(200);
 
 /// A poll this many times dearer than an idle one did something, such as serve a peer's RMA.
 const WORK_FACTOR: u32 = 4;
+
+/// It may also have met an interrupt, so the network then counts as in use for only this many
+/// times its cost.
+const WORK_ECHO: u32 = 8;
 
 /// Bounds the wait between two polls where the clock cannot resolve their cost.
 const MAX_STRIDE: u32 = 4096;
@@ -67,8 +71,10 @@ impl Pacer {
     /// Plans the next turn from when this one began and ended.
     pub fn note_turn(&mut self, began: Duration, ended: Duration) {
         let cost = ended - began;
-        if std::mem::take(&mut self.in_use) || cost > self.idle_cost * WORK_FACTOR {
+        if std::mem::take(&mut self.in_use) {
             self.busy_until = ended + BUSY_FOR;
+        } else if cost > self.idle_cost * WORK_FACTOR {
+            self.busy_until = self.busy_until.max(ended + BUSY_FOR.min(cost * WORK_ECHO));
         }
         // Follows a fall at once, and slowly the rise that more connections bring.
         self.idle_cost = cost.min(self.idle_cost + self.idle_cost / 256 + Duration::from_nanos(1));
@@ -127,7 +133,7 @@ mod tests {
         let gap = Duration::from_nanos(20);
         let turns = Caller::settled().turns(1_000_000, gap, NETWORK_POLL);
         let share = (NETWORK_POLL * turns).div_duration_f64(gap * 1_000_000);
-        assert!((0.02..0.06).contains(&share), "{share}");
+        assert!((0.01..0.03).contains(&share), "{share}");
     }
 
     #[test]
