@@ -21,8 +21,8 @@ const RMA: &str = "rma";
 /// The longest packet of a job on several hosts: what Open MPI sends over TCP without a handshake.
 const NETWORK_PACKET: usize = (64 << 10) - 128;
 
-/// Room for what the core puts in two packets beside their payload.
-const PACKET_HEADS: usize = 256;
+/// On one host, a longer payload's copies cost more than MPI's handshake and our offer.
+const LOCAL_PUSHED: usize = 10 << 10;
 
 /// The bulk labels between two contexts, each of which takes a tag.
 const SLOTS: c_int = 64;
@@ -44,8 +44,7 @@ pub fn discover() -> Result<Vec<FabricInfo>> {
 
 fn describe(rma: bool, one_host: bool) -> FabricInfo {
     let max_packet = if one_host { Family::linked().local_eager_limit() } else { NETWORK_PACKET };
-    // Past two packets, the copies cost more than MPI's handshake and our offer.
-    let max_pushed = if one_host { 2 * max_packet - PACKET_HEADS } else { max_packet };
+    let max_pushed = if one_host { LOCAL_PUSHED } else { max_packet };
     FabricInfo {
         backend: "mpi".into(),
         provider: if rma { RMA } else { MESSAGES }.into(),

@@ -18,21 +18,14 @@ use super::pacer::Pacer;
 const LOCAL: usize = 0;
 const NETWORK: usize = 1;
 
-/// Puts a side into the low bit of that side's number for a peer or a key.
+/// Puts a side into the top bit of that side's number for a peer or a key. Local numbers stay as
+/// they are, so local events pass through untouched.
 fn tag(side: usize, number: u32) -> u32 {
-    number << 1 | side as u32
+    number | (side as u32) << 31
 }
 
 fn untag(number: u32) -> (usize, u32) {
-    ((number & 1) as usize, number >> 1)
-}
-
-#[inline]
-fn tag_event(side: usize, event: Event) -> Event {
-    match event {
-        Event::PeerFailed(peer, error) => Event::PeerFailed(Peer(tag(side, peer.0)), error),
-        event => event,
-    }
+    ((number >> 31) as usize, number & u32::MAX >> 1)
 }
 
 /// Joins what the two sides have for an address or a key.
@@ -84,10 +77,8 @@ impl AutoDriver {
     }
 
     #[inline]
-    fn poll_network_if_due(&mut self) {
-        if self.pacer.is_due(clock_gettime(ClockId::MonotonicCoarse).tv_nsec as u64) {
-            self.poll_network();
-        }
+    fn is_networks_turn(&mut self) -> bool {
+        self.pacer.is_due(|| clock_gettime(ClockId::MonotonicCoarse).tv_nsec as u64)
     }
 
     #[inline(never)]
@@ -99,17 +90,20 @@ impl AutoDriver {
         self.network_polled = true;
     }
 
-    #[inline]
-    fn network_event(&mut self) -> Option<Event> {
-        if !self.network_polled {
+    #[inline(never)]
+    fn event_of_either(&mut self) -> Option<Event> {
+        if let Some(event) = self.sides[LOCAL].driver.next_event() {
+            return Some(event);
+        }
+        let Some(event) = self.sides[NETWORK].driver.next_event() else {
+            self.network_polled = false;
             return None;
-        }
-        let event = self.sides[NETWORK].driver.next_event();
-        match event {
-            Some(_) => self.pacer.note_use(),
-            None => self.network_polled = false,
-        }
-        event.map(|event| tag_event(NETWORK, event))
+        };
+        self.pacer.note_use();
+        Some(match event {
+            Event::PeerFailed(peer, error) => Event::PeerFailed(Peer(tag(NETWORK, peer.0)), error),
+            event => event,
+        })
     }
 
     fn release(&mut self, registrations: [Option<Registration>; 2]) {
@@ -182,21 +176,24 @@ unsafe impl Driver for AutoDriver {
 
     fn poll(&mut self) {
         self.sides[LOCAL].driver.poll();
-        self.poll_network_if_due();
-    }
-
-    fn poll_for_event(&mut self) -> Option<Event> {
-        self.poll_network_if_due();
-        match self.sides[LOCAL].driver.poll_for_event() {
-            Some(event) => Some(tag_event(LOCAL, event)),
-            None => self.network_event(),
+        if self.is_networks_turn() {
+            self.poll_network();
         }
     }
 
+    fn poll_for_event(&mut self) -> Option<Event> {
+        if !self.is_networks_turn() {
+            return self.sides[LOCAL].driver.poll_for_event();
+        }
+        self.poll_network();
+        self.sides[LOCAL].driver.poll();
+        self.event_of_either()
+    }
+
     fn next_event(&mut self) -> Option<Event> {
-        match self.sides[LOCAL].driver.next_event() {
-            Some(event) => Some(tag_event(LOCAL, event)),
-            None => self.network_event(),
+        match self.network_polled {
+            false => self.sides[LOCAL].driver.next_event(),
+            true => self.event_of_either(),
         }
     }
 

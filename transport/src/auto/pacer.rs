@@ -21,6 +21,9 @@ const WORK_ECHO: u32 = 8;
 /// Bounds the wait between two polls where the clock cannot resolve their cost.
 const MAX_STRIDE: u32 = 4096;
 
+/// Even the coarse clock costs as much as a local poll, so only one poll in this many reads it.
+const TICK_EVERY: u32 = 8;
+
 /// Counts polls, since reading a fine clock in each would itself slow local traffic.
 pub(super) struct Pacer {
     /// Polls left until the network's turn.
@@ -63,9 +66,15 @@ impl Pacer {
 
     /// Counts a poll, and says whether it is the network's turn.
     #[inline]
-    pub fn is_due(&mut self, tick: u64) -> bool {
+    pub fn is_due(&mut self, tick: impl FnOnce() -> u64) -> bool {
         self.countdown = self.countdown.saturating_sub(1);
-        self.countdown == 0 || std::mem::replace(&mut self.tick, tick) != tick
+        if !self.countdown.is_multiple_of(TICK_EVERY) {
+            return false;
+        }
+        self.countdown == 0 || {
+            let tick = tick();
+            std::mem::replace(&mut self.tick, tick) != tick
+        }
     }
 
     /// Plans the next turn from when this one began and ended.
@@ -118,7 +127,7 @@ mod tests {
             let mut turns = 0;
             for _ in 0..polls {
                 self.now += gap;
-                if self.pacer.is_due(self.now.div_duration_f64(TICK) as u64) {
+                if self.pacer.is_due(|| self.now.div_duration_f64(TICK) as u64) {
                     self.pacer.note_turn(self.now, self.now + cost);
                     self.now += cost;
                     turns += 1;
@@ -153,7 +162,7 @@ mod tests {
     #[test]
     fn a_caller_that_slows_down_soon_polls_the_network_every_time() {
         let (mut caller, gap) = (Caller::settled(), Duration::from_millis(1));
-        caller.turns(5, gap, NETWORK_POLL);
+        caller.turns(5 + TICK_EVERY, gap, NETWORK_POLL);
         assert_eq!(caller.turns(100, gap, NETWORK_POLL), 100);
     }
 }
