@@ -3,7 +3,7 @@
 mod driver;
 mod pacer;
 
-use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Segment};
+use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Limits, Segment};
 use transport_core::{Result, error};
 
 use self::driver::{AutoDriver, Side};
@@ -75,12 +75,13 @@ impl Fabric for AutoFabric {
         let Some(network) = self.network.as_ref().map(|network| network.info()) else {
             return local;
         };
+        let max_packet = local.limits.max_packet.max(network.limits.max_packet);
         FabricInfo {
             backend: local.backend,
             provider: format!("shm + {}:{}", network.backend, network.provider),
             wire: format!("{} + {}", local.wire, network.wire),
             passive_target: local.passive_target && network.passive_target,
-            limits: local.limits,
+            limits: Limits { max_packet, ..local.limits },
             ..network
         }
     }
