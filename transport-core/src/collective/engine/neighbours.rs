@@ -10,7 +10,10 @@ use super::{Engine, Reason};
 use crate::{Body, Departed, Endpoint, Ops, RegionHandle};
 
 /// Enough for a few crossings between distant cores. The context is not advanced meanwhile.
-const SPINS: u32 = 64;
+const SPINS: u32 = 16;
+/// Between two looks. A look takes the line from the peer, which needs it for about a hundred
+/// nanoseconds, from reading our note to writing its next.
+const PAUSES: u32 = 5;
 
 /// A neighbour's place in the list, which it keeps.
 #[derive(Clone, Copy)]
@@ -48,8 +51,7 @@ impl Neighbour {
                 return None;
             }
             spins -= 1;
-            // Without the pause, we take the line back before the peer has written to it.
-            std::hint::spin_loop();
+            (0..PAUSES).for_each(|_| std::hint::spin_loop());
         };
         (self.is_prompt, self.notes_read) = (true, self.notes_read + 1);
         slate.take(slot, |_, _, bytes| take(bytes))
