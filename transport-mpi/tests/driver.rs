@@ -192,7 +192,7 @@ fn windows_carry_writes_reads_and_sums() {
 }
 
 #[test]
-fn memory_of_the_shared_window_is_reached_without_its_owner_and_outlives_mpi() {
+fn memory_of_the_shared_window_is_reached_and_outlives_mpi() {
     on_two_ranks(|| {
         let universe = mpi::initialize().unwrap();
         let ranks = MpiCommunicator::duplicate(&universe.world()).unwrap();
@@ -200,14 +200,8 @@ fn memory_of_the_shared_window_is_reached_without_its_owner_and_outlives_mpi() {
         assert!(side.fabric.allocate(1 << 40).unwrap().is_none());
         let [_first, segment] = [(); 2].map(|()| side.fabric.allocate(1 << 16).unwrap().unwrap());
         let (key, mut word) = (side.swap_keys(segment.memory()), [u64::from(ranks.rank()) + 1]);
-        for transfer in [Transfer::Write(local(&mut word), Far { key, offset: 8 }), Transfer::Flush]
-        {
-            // SAFETY: the word outlives a transfer that is done at once.
-            assert_eq!(
-                unsafe { side.driver.start(side.peer, &transfer, 9) }.unwrap(),
-                Posted::Done
-            );
-        }
+        side.run(Transfer::Write(local(&mut word), Far { key, offset: 8 }));
+        side.run(Transfer::Flush);
         side.exchange(b"written");
         drop((side, universe));
         // SAFETY: the segment lives, and no one writes it any more.
