@@ -1,5 +1,5 @@
 //! Library memory from a window that MPI has put in shared memory. A put or get on it is one copy
-//! by the origin, where one on attached memory takes a system call or the target's help.
+//! by the origin in Open MPI, where one on attached memory takes a system call.
 
 use std::ffi::c_void;
 use std::ops::Range;
