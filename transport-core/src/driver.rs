@@ -74,6 +74,9 @@ pub struct Limits {
     pub mapped: bool,
     /// Whether [`Transfer::Write`], [`Transfer::Read`] and [`Transfer::Flush`] work.
     pub rma: bool,
+    /// Whether an access that the peer has started may still land after [`Driver::disconnect`] and
+    /// [`Driver::deregister`]. A region whose key it has not given back is then never reused.
+    pub lingering_rma: bool,
     /// Whether [`Transfer::Send`] and [`Transfer::Receive`] work.
     pub bulk: bool,
     /// How many bulk sends, up to 32, may be started before their receives without harm.
@@ -94,6 +97,7 @@ impl Limits {
             durable: false,
             mapped: false,
             rma: false,
+            lingering_rma: false,
             bulk: false,
             early_bulk: 0,
             max_transfer: 1 << 30,

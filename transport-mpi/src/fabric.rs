@@ -55,6 +55,8 @@ fn describe(rma: bool, one_host: bool) -> FabricInfo {
         passive_target: false,
         limits: Limits {
             rma,
+            // MPICH writes where a put says, whenever that arrives.
+            lingering_rma: rma,
             bulk: true,
             early_bulk: 32,
             max_pushed,

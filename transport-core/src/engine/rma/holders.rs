@@ -174,6 +174,9 @@ impl Engine {
             served.holders.remove(&link).map(|holder| (id, holder.pin, served.region.clone()))
         });
         for (id, pin, region) in held.collect::<Vec<_>>() {
+            if self.links[link].limits.lingering_rma {
+                std::mem::forget(region.clone());
+            }
             self.forget_if_unheld(id);
             self.job.0.switchboard.keep_for(self.links[link].endpoint, (pin, region));
         }
