@@ -20,6 +20,11 @@ pub trait Handler: Any + Send {
     /// A peer has come or gone. Every installed handler hears of it.
     fn peer(&mut self, ops: &mut dyn Ops, event: &PeerEvent) {}
 
+    /// The progress thread has got something done, so a layer may start what waited for that. It
+    /// must run none of its user's code. Only the handler given to
+    /// [`Context::surround_with`](crate::Context::surround_with) is told.
+    fn tend(&mut self, ops: &mut dyn Ops) {}
+
     /// The context is about to close, and this is the last chance to start operations. Only the
     /// handler given to [`Context::surround_with`](crate::Context::surround_with) is told.
     fn closing(&mut self, ops: &mut dyn Ops) {}

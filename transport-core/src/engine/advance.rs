@@ -24,6 +24,10 @@ impl Engine {
     pub(crate) fn advance_in_background(&mut self) -> bool {
         self.background = true;
         let worked = self.round();
+        if let Some(layer) = self.surrounding.filter(|_| worked) {
+            self.call(layer, |layer, ops| layer.tend(ops));
+            self.commit_all();
+        }
         self.background = false;
         worked
     }
