@@ -90,6 +90,10 @@ impl Handler for State {
         due.into_iter().for_each(|waiter| waiter.fire(&mut scope, Ok(Done::default())));
     }
 
+    fn tend(&mut self, ops: &mut dyn Ops) {
+        Scope { state: self, ops }.for_each_backlog(Scope::start_what_fits);
+    }
+
     fn closing(&mut self, ops: &mut dyn Ops) {
         Scope { state: self, ops }.retire();
     }
@@ -166,7 +170,7 @@ impl Scope<'_> {
 
     /// Starts what waits for room, and drops every callback, since their owner is going.
     pub(crate) fn retire(&mut self) {
-        self.release_backlog();
+        self.for_each_backlog(Self::release_queue);
         for id in self.state.dispatches.clear() {
             // Clearing a dispatch id cannot fail.
             let _ = self.ops.set_dispatch(Dispatch::new(id), None);

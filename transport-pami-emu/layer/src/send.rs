@@ -181,13 +181,19 @@ impl Scope<'_> {
     }
 
     fn drain(&mut self, dest: Endpoint) {
+        self.start_what_fits(dest);
+        if self.state.backlog.contains_key(&dest) {
+            self.await_room(dest);
+        }
+    }
+
+    pub(crate) fn start_what_fits(&mut self, dest: Endpoint) {
         let Some(mut queue) = self.state.backlog.remove(&dest) else { return };
         while let Some(send) = queue.pop_front_if(|_| !self.is_busy(dest)) {
             self.start_queued(dest, send);
         }
         if !queue.is_empty() {
             self.state.backlog.insert(dest, queue);
-            self.await_room(dest);
         }
     }
 
@@ -198,14 +204,14 @@ impl Scope<'_> {
         self.ops.forward(start, notify);
     }
 
-    /// Starts every queued send, whether there is room or not.
-    pub(crate) fn release_backlog(&mut self) {
+    pub(crate) fn for_each_backlog(&mut self, f: impl Fn(&mut Self, Endpoint)) {
         let peers: Vec<_> = self.state.backlog.keys().copied().collect();
-        peers.into_iter().for_each(|dest| self.release_queue(dest));
+        peers.into_iter().for_each(|dest| f(self, dest));
     }
 
+    /// Starts every queued send, whether there is room or not.
     #[cold]
-    fn release_queue(&mut self, dest: Endpoint) {
+    pub(crate) fn release_queue(&mut self, dest: Endpoint) {
         for send in self.state.backlog.remove(&dest).unwrap_or_default() {
             self.start_queued(dest, send);
         }

@@ -109,6 +109,7 @@ fn progress_on_cold_connections() {
         "rendezvous_from_0_to_1",
         "rendezvous_on_an_idle_context",
         "immediate_sends_get_out_alone",
+        "queued_sends_get_out_alone",
         "destroy_flushes",
         "exit_flushes",
         "callbacks_wait_for_advance",

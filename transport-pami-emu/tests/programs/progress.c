@@ -146,6 +146,21 @@ static void immediate_sends_get_out_alone(void) {
   }
 }
 
+/* Most of them have to wait for room, on a context that is never advanced. */
+static void queued_sends_get_out_alone(void) {
+  static int numbers[FLOOD];
+  unsigned char *data = patterned(1, 800);
+  main_thread = pthread_self();
+  for (size_t offset = 0; offset < 2; offset++)
+    OK(set_handler(contexts[offset], NOTE, on_note, &notes, no_hints()));
+  for (int i = 0; i < FLOOD && task == 0; i++) {
+    numbers[i] = i;
+    pami_send_t send = {message(1, NOTE, &numbers[i], sizeof i, data, 800)};
+    OK(PAMI_Send(contexts[1], &send));
+  }
+  if (task == 1) await_flood();
+}
+
 static void destroy_flushes(void) {
   flood_task_1();
   if (task == 1) await_flood();
@@ -208,6 +223,7 @@ int main(int argc, char **argv) {
                                     CASE(rendezvous_from_0_to_1),
                                     CASE(rendezvous_on_an_idle_context),
                                     CASE(immediate_sends_get_out_alone),
+                                    CASE(queued_sends_get_out_alone),
                                     CASE(destroy_flushes),
                                     CASE(exit_flushes),
                                     CASE(callbacks_wait_for_advance)};
