@@ -80,6 +80,20 @@ impl Context {
         f(&mut *self.engine())
     }
 
+    /// Advances up to `rounds` times, stops after a round that did something, and says whether one
+    /// did. With a progress thread, the rounds take its lock once between them.
+    #[inline]
+    pub fn advance_up_to(&mut self, rounds: usize) -> bool {
+        let mut engine = self.engine();
+        let before = engine.advances;
+        let (worked, after) = ((0..rounds).any(|_| engine.advance()), engine.advances);
+        drop(engine);
+        if before / LINGERING_EVERY != after / LINGERING_EVERY {
+            self.job.0.lingering.tend();
+        }
+        worked
+    }
+
     /// Has every other handler, and posted work, called through this one's
     /// [`surround`](Handler::surround).
     pub fn surround_with(&mut self, layer: HandlerId) {
