@@ -82,6 +82,21 @@ pub(crate) fn grid<'a>(
     grid
 }
 
+/// A line for each way that results went through PAMI, with their sizes.
+fn paths(group: &Group<'_>) -> String {
+    let mut lines = Vec::new();
+    for series in &group.series {
+        let entries: Vec<_> = series.points.values().filter(|it| !it.paths.is_empty()).collect();
+        for run in entries.chunk_by(|a, b| a.paths == b.paths) {
+            let [first, last] = [run[0], run[run.len() - 1]].map(|it| show_size(it.bytes));
+            let sizes = if run.len() == 1 { first } else { format!("{first} to {last}") };
+            let line = format!("{} at {sizes}, through {}", series.label, run[0].paths);
+            lines.push(format!("  {}\n", printable(&line)));
+        }
+    }
+    lines.concat()
+}
+
 /// The tables of these files, each given with its name.
 pub(crate) fn render(files: &[(&str, &Results)]) -> String {
     let entries = results::sourced(files);
@@ -99,11 +114,7 @@ pub(crate) fn render(files: &[(&str, &Results)]) -> String {
     for group in results::group(entries) {
         let (test, conditions) = (printable(group.test), printable(&group.conditions));
         let table = grid(&group, &group.series, group.series.len() == 1).render();
-        let mut paths = Vec::new();
-        for entry in group.entries().filter(|entry| !entry.paths.is_empty()) {
-            push_new(&mut paths, format!("through {}\n", printable(&entry.paths)));
-        }
-        parts.push(format!("{BOLD}{test}{BOLD:#} ({conditions})\n{table}{}", paths.concat()));
+        parts.push(format!("{BOLD}{test}{BOLD:#} ({conditions})\n{table}{}", paths(&group)));
         let emulated = group.entries().any(|entry| entry.emulated).then(|| EMULATED.into());
         group.unequal_wires().into_iter().chain(emulated).for_each(|it| push_new(&mut remarks, it));
     }
