@@ -1,4 +1,5 @@
-/* Prints the one-way latency of active messages between tasks 0 and 1.
+/* Prints the one-way latency of active messages between tasks 0 and 1. Each is sent from the
+ * handler of the last, as in `bench-harness pingpong`.
  *
  *   pingpong [BYTES [ROUND_TRIPS]]
  */
@@ -11,7 +12,7 @@ enum { BALL, BATCHES = 21 };
 static size_t bytes = 8, immediate_max;
 static char *outgoing, *incoming;
 static pami_endpoint_t partner;
-static long received, sending;
+static long received, returns, sending;
 
 static void check(pami_result_t result) {
   char text[400];
@@ -26,9 +27,18 @@ static void on_sent(pami_context_t context, void *cookie, pami_result_t result) 
   sending--;
 }
 
+static void hit(pami_context_t context) {
+  pami_send_t send = {.send = {.data = {outgoing, bytes}, .dispatch = BALL, .dest = partner},
+                      .events = {.local_fn = on_sent}};
+  sending += bytes > immediate_max;
+  check(bytes > immediate_max ? PAMI_Send(context, &send)
+                              : PAMI_Send_immediate(context, &send.send));
+}
+
 static void on_received(pami_context_t context, void *cookie, pami_result_t result) {
   check(result);
   received++;
+  if (returns-- > 0) hit(context);
 }
 
 static void on_ball(pami_context_t context, void *cookie, const void *header, size_t header_size,
@@ -38,16 +48,8 @@ static void on_ball(pami_context_t context, void *cookie, const void *header, si
     recv->local_fn = on_received;
   } else {
     memcpy(incoming, data, size);
-    received++;
+    on_received(context, NULL, PAMI_SUCCESS);
   }
-}
-
-static void hit(pami_context_t context) {
-  pami_send_t send = {.send = {.data = {outgoing, bytes}, .dispatch = BALL, .dest = partner},
-                      .events = {.local_fn = on_sent}};
-  sending += bytes > immediate_max;
-  check(bytes > immediate_max ? PAMI_Send(context, &send)
-                              : PAMI_Send_immediate(context, &send.send));
 }
 
 static int ascending(const void *a, const void *b) {
@@ -67,7 +69,7 @@ int main(int argc, char **argv) {
   check(PAMI_Dispatch_query(context, BALL, &limit, 1));
 
   size_t task = job[0].value.intval;
-  long trips = argc > 2 ? atol(argv[2]) : 1000, expected = 0;
+  long trips = argc > 2 ? atol(argv[2]) : 1000;
   if (argc > 1) bytes = strtoul(argv[1], NULL, 10);
   outgoing = malloc(bytes + 1), incoming = calloc(bytes + 1, 1);
   if (job[1].value.intval != 2 || trips < 1 || !outgoing || !incoming) {
@@ -79,14 +81,11 @@ int main(int argc, char **argv) {
   check(PAMI_Endpoint_create(client, 1 - task, 0, &partner));
 
   double usec[BATCHES];
+  returns = BATCHES * trips;
   for (int batch = 0; batch < BATCHES; batch++) {
     double start = PAMI_Wtime(client);
-    for (long trip = 0; trip < trips; trip++) {
-      if (task == 0) hit(context);
-      expected++;
-      while (received < expected || sending) PAMI_Context_advance(context, 100);
-      if (task == 1) hit(context);
-    }
+    if (task == 0) returns = trips - 1, hit(context);
+    while (received < (batch + 1) * trips || sending) check(PAMI_Context_advance(context, 100));
     usec[batch] = (PAMI_Wtime(client) - start) * 1e6 / (2 * trips);
   }
   qsort(usec, BATCHES, sizeof *usec, ascending);

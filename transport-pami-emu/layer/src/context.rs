@@ -42,8 +42,13 @@ impl Context {
 
     /// Advances up to `rounds` times, stops after a round that did something, and says whether one
     /// did.
+    #[inline]
     pub fn advance_up_to(&mut self, rounds: usize) -> bool {
-        (0..rounds).any(|_| self.advance())
+        if rounds > 0 && self.work.has_work() {
+            return self.advance();
+        }
+        // Work that is posted meanwhile wakes it, which ends the rounds.
+        self.beneath.advance_up_to(rounds)
     }
 
     /// Where any thread posts work to this context.

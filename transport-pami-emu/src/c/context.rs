@@ -33,6 +33,13 @@ fn advance(
     Ok(())
 }
 
+/// The same for a context alone, which need not be entered for each round.
+#[inline]
+fn advance_one(context: Handle, mut rounds: usize) -> Result<()> {
+    while !Slot::of(context)?.visit()?.advance(&mut rounds)? && rounds > 0 {}
+    Ok(())
+}
+
 fn destroy(context: Handle) -> Result<()> {
     client_of(context)?.client.destroy_context(Slot::of(context)?.visit()?.evict()?)
 }
@@ -73,16 +80,19 @@ functions! {
     }
 
     fn PAMI_Context_advance(context: Handle, most: usize) {
-        advance(&[context], most, |slot| slot.visit()?.advance())
+        advance_one(context, most)
     }
 
     fn PAMI_Context_advancev(contexts: List<Handle>, count: usize, most: usize) {
-        advance(contexts.slice(count, "the list of contexts")?, most, |slot| slot.visit()?.advance())
+        match contexts.slice(count, "the list of contexts")? {
+            &[context] => advance_one(context, most),
+            contexts => advance(contexts, most, |slot| slot.visit()?.advance(&mut 1)),
+        }
     }
 
     fn PAMI_Context_trylock_advancev(contexts: List<Handle>, count: usize, most: usize) {
         advance(contexts.slice(count, "the list of contexts")?, most, |slot| {
-            slot.advisory.try_lock().map_or(Ok(false), |_locked| slot.visit()?.advance())
+            slot.advisory.try_lock().map_or(Ok(false), |_locked| slot.visit()?.advance(&mut 1))
         })
     }
 

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, RwLock};
-use transport::{Ops, Outcome, Result, Transport, error};
+use transport::{Ops, Outcome, Result, error};
 
 use super::registry::{fresh_number, unknown};
 use super::result::{SUCCESS, failure};
@@ -16,7 +16,7 @@ use crate::{Context, Event, Scope, WorkQueue};
 const MOST_CONTEXTS: usize = 1024;
 /// Idle rounds after which a polling loop lets others have its core, if they are short of cores
 /// and if not.
-const YIELD_AFTER: [u32; 2] = [2, 256];
+const YIELD_AFTER: [usize; 2] = [2, 256];
 
 static SLOTS: [Slot; MOST_CONTEXTS] = [const { Slot::new() }; MOST_CONTEXTS];
 
@@ -40,8 +40,8 @@ unsafe impl Sync for Slot {}
 
 struct Tenant {
     context: Context,
-    idle_rounds: u32,
-    yield_after: u32,
+    idle_rounds: usize,
+    yield_after: usize,
 }
 
 /// What any thread may use at any time.
@@ -159,12 +159,17 @@ impl Visit {
         unsafe { &mut *self.0.tenant.get() }
     }
 
-    /// One round. Says whether anything happened.
+    /// Up to `rounds` rounds, which it counts down. Says whether anything happened.
     #[inline]
-    pub(super) fn advance(mut self) -> Result<bool> {
+    pub(super) fn advance(mut self, rounds: &mut usize) -> Result<bool> {
         let tenant = self.tenant().as_mut().ok_or_else(destroyed)?;
-        let worked = tenant.context.advance();
-        tenant.idle_rounds = if worked { 0 } else { (tenant.idle_rounds + 1) % tenant.yield_after };
+        let now = (*rounds).min(tenant.yield_after - tenant.idle_rounds);
+        *rounds -= now;
+        let worked = tenant.context.advance_up_to(now);
+        tenant.idle_rounds += now;
+        if worked || tenant.idle_rounds == tenant.yield_after {
+            tenant.idle_rounds = 0;
+        }
         if !worked && tenant.idle_rounds == 0 {
             drop(self);
             std::thread::yield_now();
