@@ -28,8 +28,10 @@ mod handle;
 mod intake;
 mod operations;
 mod reactor;
+mod remote;
 mod seats;
 mod state;
+mod steps;
 mod waiter;
 mod watcher;
 

@@ -1,4 +1,4 @@
-//! The operations, for either host.
+//! Messages and collectives, and what every operation is built with, for either host.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -8,18 +8,18 @@ use std::time::{Duration, Instant};
 use super::intake::{Incoming, Intake};
 use super::seats::Cue;
 use super::state::State;
-use super::waiter::{Condition, Operation, Receive, Waiter};
+use super::steps::{Cargo, Condition, Operation, Receive, Throttled};
+use super::waiter::Waiter;
 use super::{Futures, Host};
 use crate::collective::{Collective, Team};
 use crate::{
-    Atomic, AtomicElement, AtomicVector, Buffer, Dispatch, Done, Endpoint, Envelope, Layout, Level,
-    Notify, Ops, Outcome, Pattern, Region, RegionHandle, Remote, Result, SharedBuffer, Signal,
-    Sink, Source, Start, Started, Tagged, Traffic, Transport, error,
+    Buffer, Dispatch, Done, Endpoint, Envelope, Level, Notify, Ops, Outcome, Pattern, Result,
+    SharedBuffer, Sink, Source, Start, Started, Tagged, Traffic, Transport, error,
 };
 
 /// Reduces a future's outcome with `then`, and stays as light as that future.
 #[inline(always)]
-fn map<F: Future<Output = Outcome> + Unpin, R>(
+pub(super) fn map<F: Future<Output = Outcome> + Unpin, R>(
     mut future: F,
     then: impl Fn(Done) -> R,
 ) -> impl Future<Output = Result<R>> {
@@ -27,7 +27,7 @@ fn map<F: Future<Output = Outcome> + Unpin, R>(
 }
 
 #[inline(always)]
-fn at_once(result: Result<()>) -> Start {
+pub(super) fn at_once(result: Result<()>) -> Start {
     Ok(result.map(|()| Started::Done(Done::default()))?)
 }
 
@@ -67,7 +67,7 @@ impl<H: Host> Futures<H> {
     }
 
     #[inline(always)]
-    fn condition<R>(
+    pub(super) fn condition<R>(
         &self,
         cue: Cue,
         ready: impl FnMut(&State<H::Transport>) -> Option<R>,
@@ -76,21 +76,21 @@ impl<H: Host> Futures<H> {
     }
 
     #[inline(always)]
-    fn started(
+    pub(super) fn started(
         &self,
         start: impl FnOnce(&mut H::Transport, Notify) -> Start,
     ) -> impl Future<Output = Outcome> + Unpin {
-        Waiter::new(&self.host, Operation { room: None, start: Some(start) })
+        Waiter::new(&self.host, Operation(Some(start)))
     }
 
     #[inline(always)]
-    fn with_room(
+    pub(super) fn with_room<C: Cargo>(
         &self,
-        peer: Endpoint,
-        traffic: Traffic,
-        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
+        room: (Endpoint, Traffic),
+        cargo: C,
+        start: impl FnMut(&mut H::Transport, C, Notify) -> Start,
     ) -> impl Future<Output = Outcome> + Unpin {
-        Waiter::new(&self.host, Operation { room: Some((peer, traffic)), start: Some(start) })
+        Waiter::new(&self.host, Throttled { room, cargo, start })
     }
 }
 
@@ -105,9 +105,10 @@ impl<H: Host> Futures<H> {
         header: &[u8],
         payload: &[u8],
     ) -> impl Future<Output = Result<()>> {
-        let send =
-            move |t: &mut H::Transport, _| at_once(t.send_immediate(to, dispatch, header, payload));
-        map(self.with_room(to, Traffic::Messages(dispatch), send), drop)
+        let send = move |t: &mut H::Transport, _, _| {
+            at_once(t.send_immediate(to, dispatch, header, payload))
+        };
+        map(self.with_room((to, Traffic::Messages(dispatch)), None, send), drop)
     }
 
     /// [`Ops::send`].
@@ -120,10 +121,11 @@ impl<H: Host> Futures<H> {
         payload: impl Into<Source>,
         level: Level,
     ) -> impl Future<Output = Outcome> {
-        let payload = payload.into();
-        self.with_room(to, Traffic::Messages(dispatch), move |t, notify| {
-            t.send(to, dispatch, header, payload, level, notify)
-        })
+        self.with_room(
+            (to, Traffic::Messages(dispatch)),
+            payload.into().0,
+            move |t, span, notify| t.send(to, dispatch, header, Source(span), level, notify),
+        )
     }
 
     /// The next active message to a dispatch id that has no handler. From the first call on, all
@@ -155,8 +157,8 @@ impl<H: Host> Futures<H> {
         payload: &[u8],
     ) -> impl Future<Output = Result<()>> {
         let send =
-            move |t: &mut H::Transport, _| at_once(t.send_tagged_immediate(to, tag, payload));
-        map(self.with_room(to, Traffic::TAGGED, send), drop)
+            move |t: &mut H::Transport, _, _| at_once(t.send_tagged_immediate(to, tag, payload));
+        map(self.with_room((to, Traffic::TAGGED), None, send), drop)
     }
 
     /// [`Tagged::send_tagged`].
@@ -168,8 +170,9 @@ impl<H: Host> Futures<H> {
         payload: impl Into<Source>,
         level: Level,
     ) -> impl Future<Output = Outcome> {
-        let payload = payload.into();
-        self.with_room(to, Traffic::TAGGED, move |t, n| t.send_tagged(to, tag, payload, level, n))
+        self.with_room((to, Traffic::TAGGED), payload.into().0, move |t, span, n| {
+            t.send_tagged(to, tag, Source(span), level, n)
+        })
     }
 
     /// [`Tagged::receive_tagged`]. Dropping it loses no message, unless its sink combines.
@@ -185,151 +188,6 @@ impl<H: Host> Futures<H> {
     /// Waits until [`Tagged::probe`] finds a message.
     pub fn probe(&self, pattern: Pattern) -> impl Future<Output = Result<Envelope>> {
         self.condition(Cue::Event, move |state| state.transport().probe(pattern).transpose())
-    }
-}
-
-/// Remote memory.
-impl<H: Host> Futures<H> {
-    /// [`Ops::rput_immediate`].
-    #[inline]
-    pub fn rput_immediate(&self, to: Remote, data: &[u8]) -> impl Future<Output = Result<()>> {
-        map(self.access(to, move |t, _| at_once(t.rput_immediate(to, data))), drop)
-    }
-
-    /// [`Ops::rput`].
-    #[inline]
-    pub fn rput(
-        &self,
-        to: Remote,
-        source: impl Into<Source>,
-        level: Level,
-    ) -> impl Future<Output = Outcome> {
-        let source = source.into();
-        self.access(to, move |t, notify| t.rput(to, source, level, notify))
-    }
-
-    /// [`Ops::rput_typed`].
-    #[inline]
-    pub fn rput_typed(
-        &self,
-        to: Remote,
-        layout: &Layout,
-        start: usize,
-        source: impl Into<Source>,
-        level: Level,
-    ) -> impl Future<Output = Outcome> {
-        let source = source.into();
-        self.access(to, move |t, notify| t.rput_typed(to, layout, start, source, level, notify))
-    }
-
-    /// [`Ops::rget`].
-    #[inline]
-    pub fn rget(&self, from: Remote, sink: impl Into<Sink>) -> impl Future<Output = Outcome> {
-        let sink = sink.into();
-        self.access(from, move |t, notify| t.rget(from, sink, notify))
-    }
-
-    /// [`Ops::rget_typed`].
-    #[inline]
-    pub fn rget_typed(
-        &self,
-        from: Remote,
-        layout: &Layout,
-        start: usize,
-        sink: impl Into<Sink>,
-    ) -> impl Future<Output = Outcome> {
-        let sink = sink.into();
-        self.access(from, move |t, notify| t.rget_typed(from, layout, start, sink, notify))
-    }
-
-    /// [`Ops::put_signal`].
-    #[inline]
-    pub fn put_signal(
-        &self,
-        to: Remote,
-        source: impl Into<Source>,
-        signal: Signal,
-        level: Level,
-    ) -> impl Future<Output = Outcome> {
-        let source = source.into();
-        self.access(to, move |t, notify| t.put_signal(to, source, signal, level, notify))
-    }
-
-    /// [`Blocking::signal`](crate::Blocking::signal).
-    #[inline]
-    pub fn signal(&self, peer: Endpoint, signal: Signal) -> impl Future<Output = Result<()>> {
-        map(
-            self.with_room(peer, Traffic::Rma, move |t, notify| signal.start(t, peer, notify)),
-            drop,
-        )
-    }
-
-    /// [`Blocking::wait_until`](crate::Blocking::wait_until).
-    #[inline]
-    pub async fn wait_until(
-        &self,
-        region: &Region,
-        offset: usize,
-        mut condition: impl FnMut(u64) -> bool,
-    ) -> Result<u64> {
-        let word = region.word(offset)?;
-        Ok(self.condition(Cue::Time, |_| Some(word()).filter(|&value| condition(value))).await)
-    }
-
-    /// [`Ops::atomic`].
-    #[inline]
-    pub fn atomic(&self, at: Remote, atomic: Atomic) -> impl Future<Output = Outcome> + Unpin {
-        self.access(at, move |t, notify| t.atomic(at, atomic, notify))
-    }
-
-    /// Applies `atomic`, and gives the old value.
-    #[inline]
-    pub fn fetch<E: AtomicElement>(
-        &self,
-        at: Remote,
-        atomic: Atomic,
-    ) -> impl Future<Output = Result<E>> {
-        map(self.atomic(at, atomic.fetching()), |done| done.fetched())
-    }
-
-    /// [`Ops::atomic_vector`].
-    pub fn atomic_vector(
-        &self,
-        at: Remote,
-        vector: AtomicVector<'_>,
-        results: Option<Buffer>,
-    ) -> impl Future<Output = Outcome> {
-        self.access(at, move |t, notify| t.atomic_vector(at, vector, results, notify))
-    }
-
-    /// [`Ops::fence`], which does not wait.
-    pub fn fence(&self, peer: Endpoint) -> Result<()> {
-        self.with(|t| t.fence(peer))
-    }
-
-    /// [`Ops::flush`].
-    #[inline]
-    pub fn flush(&self, peer: Endpoint) -> impl Future<Output = Result<()>> {
-        map(self.started(move |t, notify| t.flush(peer, notify)), drop)
-    }
-
-    /// [`Ops::flush_all`].
-    pub fn flush_all(&self) -> impl Future<Output = Result<()>> {
-        map(self.started(|t, notify| t.flush_all(notify)), drop)
-    }
-
-    /// [`Ops::attach`].
-    pub fn attach(&self, peer: Endpoint, region: RegionHandle) -> impl Future<Output = Result<()>> {
-        map(self.access(region.at(peer, 0), move |t, notify| t.attach(peer, region, notify)), drop)
-    }
-
-    #[inline(always)]
-    fn access(
-        &self,
-        at: Remote,
-        start: impl FnOnce(&mut H::Transport, Notify) -> Start,
-    ) -> impl Future<Output = Outcome> + Unpin {
-        self.with_room(at.endpoint, Traffic::Rma, start)
     }
 }
 

@@ -50,6 +50,8 @@ pub struct State<T> {
     pub(super) stirred: Cell<bool>,
     /// Whether the intake may hold completions that a panic has kept from their seats.
     unread: Cell<bool>,
+    /// Whether a future has sent a message since the last turn.
+    has_sent: Cell<bool>,
 }
 
 impl<T: Transport> State<T> {
@@ -62,6 +64,7 @@ impl<T: Transport> State<T> {
             dropped: RefCell::default(),
             stirred: Cell::new(false),
             unread: Cell::new(false),
+            has_sent: Cell::new(false),
         }
     }
 
@@ -96,6 +99,7 @@ impl<T: Transport> State<T> {
     /// Advances once, wakes whom that concerns, and says whether anything happened.
     #[inline]
     pub(super) fn turn(&self) -> bool {
+        self.has_sent.set(false);
         let unread = self.unread.replace(true);
         let worked = self.transport().advance() | unread;
         if worked {
@@ -179,6 +183,14 @@ impl<T: Transport> State<T> {
         let mut transport = self.transport();
         transport.begin_batch();
         transport.end_batch();
+    }
+
+    /// A lone message is likely to be awaited at the far end; those that follow it share packets.
+    #[inline]
+    pub(super) fn push_if_first(&self) {
+        if !self.has_sent.replace(true) {
+            self.push();
+        }
     }
 
     #[inline]

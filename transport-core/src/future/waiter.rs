@@ -1,14 +1,10 @@
-//! The three futures that every operation is made of.
+//! The future that takes a step each time it is polled, and waits in between.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
-use super::seats::{Cue, Seat};
+use super::seats::Seat;
 use super::state::{Hosting, State};
-use crate::tagged::{Lease, Leased};
-use crate::{Endpoint, Notify, Outcome, Pattern, Sink, Start, Started, Traffic};
-
-const POLLED_AGAIN: &str = "a future was polled after its end";
 
 /// What a future does each time that it is looked at.
 pub(super) trait Step<T> {
@@ -67,7 +63,7 @@ impl<H: Hosting, S: Step<H::Transport>> Unpin for Waiter<'_, H, S> {}
 impl<H: Hosting, S: Step<H::Transport>> Future for Waiter<'_, H, S> {
     type Output = S::Output;
 
-    #[inline]
+    #[inline(always)]
     fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<S::Output> {
         self.get_mut().advance(task.waker())
     }
@@ -79,111 +75,5 @@ impl<H: Hosting, S: Step<H::Transport>> Drop for Waiter<'_, H, S> {
         if self.seat != Seat::None {
             self.give_up();
         }
-    }
-}
-
-impl<T: crate::Transport> State<T> {
-    /// Where the next operation to be seated completes.
-    #[inline(always)]
-    fn next_notify(&self) -> Notify {
-        self.stirred.set(true);
-        self.intake.notify(self.seats.borrow().next_operation() as u64)
-    }
-
-    #[inline(always)]
-    fn outcome(&self, seat: &mut Seat, operation: usize) -> Poll<Outcome> {
-        let Some(outcome) = self.seats.borrow_mut().take(operation) else { return Poll::Pending };
-        *seat = Seat::None;
-        Poll::Ready(outcome)
-    }
-}
-
-/// Waits for room if it needs that, starts, and waits for its completion.
-pub(super) struct Operation<F> {
-    pub(super) room: Option<(Endpoint, Traffic)>,
-    pub(super) start: Option<F>,
-}
-
-impl<T: crate::Transport, F: FnOnce(&mut T, Notify) -> Start> Step<T> for Operation<F> {
-    type Output = Outcome;
-
-    #[inline(always)]
-    fn step(&mut self, state: &State<T>, seat: &mut Seat) -> Poll<Outcome> {
-        if let Seat::Operation(operation) = *seat {
-            return state.outcome(seat, operation);
-        }
-        if self.room.is_some_and(|room| !state.has_room(&mut state.transport(), room)) {
-            return state.await_cue(seat, Cue::Room);
-        }
-        state.leave(seat);
-        let (start, notify) = (self.start.take().expect(POLLED_AGAIN), state.next_notify());
-        let started = start(&mut state.transport(), notify);
-        match started {
-            Ok(Started::Done(done)) => Poll::Ready(Ok(done)),
-            Ok(Started::Pending) => {
-                *seat = state.seats.borrow_mut().seat_operation();
-                Poll::Pending
-            }
-            Err(failed) => Poll::Ready(Err(failed)),
-        }
-    }
-}
-
-/// A tagged receive, which is withdrawn if it is dropped.
-pub(super) enum Receive {
-    Fresh(Pattern, Sink),
-    Posted(Lease),
-    Over,
-}
-
-impl<T: crate::Transport> Step<T> for Receive {
-    type Output = Outcome;
-
-    #[inline(always)]
-    fn step(&mut self, state: &State<T>, seat: &mut Seat) -> Poll<Outcome> {
-        if let Seat::Operation(operation) = *seat {
-            drop(ready!(state.outcome(seat, operation)));
-        }
-        let transport = &mut *state.transport();
-        match std::mem::replace(self, Receive::Over) {
-            Receive::Fresh(pattern, sink) => {
-                match Lease::start(transport, pattern, sink, state.next_notify())? {
-                    Leased::Done(done) => return Poll::Ready(Ok(done)),
-                    Leased::Pending(lease) => *self = Receive::Posted(lease),
-                }
-                *seat = state.seats.borrow_mut().seat_operation();
-                Poll::Pending
-            }
-            Receive::Posted(lease) => {
-                Poll::Ready(lease.collect(transport).expect("its bell has rung"))
-            }
-            Receive::Over => panic!("{POLLED_AGAIN}"),
-        }
-    }
-
-    fn cancel(&mut self, state: &State<T>) {
-        if let Receive::Posted(lease) = std::mem::replace(self, Receive::Over) {
-            state.withdraw(lease);
-        }
-    }
-}
-
-/// Looks at the context on each cue, until that gives a value.
-pub(super) struct Condition<F> {
-    pub(super) cue: Cue,
-    pub(super) ready: F,
-}
-
-impl<T: crate::Transport, R, F: FnMut(&State<T>) -> Option<R>> Step<T> for Condition<F> {
-    type Output = R;
-
-    #[inline(always)]
-    fn step(&mut self, state: &State<T>, seat: &mut Seat) -> Poll<R> {
-        let value = (self.ready)(state);
-        state.tidy();
-        let Some(value) = value else { return state.await_cue(seat, self.cue) };
-        state.leave(seat);
-        state.stirred.set(true);
-        Poll::Ready(value)
     }
 }

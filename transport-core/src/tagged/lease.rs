@@ -3,8 +3,11 @@
 //! A message that such a receive had taken becomes an orphan: it waits again in its old place, and
 //! its payload is read back out of the withdrawn buffer.
 
+use std::mem::take;
+
 use super::Pattern;
 use super::matcher::{Arrival, Matcher, Payload, Receive, Recipient};
+use super::shortcut::Shortcut;
 use crate::{
     Body, Buffer, Done, Failed, Layout, Notify, Ops, Outcome, Result, Sink, Start, Started,
 };
@@ -63,11 +66,23 @@ impl Lease {
     pub(crate) fn start(
         ops: &mut (impl Ops + ?Sized),
         pattern: Pattern,
-        sink: Sink,
+        sink: &mut Sink,
         bell: Notify,
     ) -> Result<Leased, Failed> {
-        Matcher::enter_with(ops, sink, |matcher, ops, sink| {
-            let (slot, shape) = (matcher.leases.vacant_key(), Shape::of(&sink));
+        let (mut slot, shape) = (0, Shape::of(sink));
+        let lease = |matcher: &mut Matcher| {
+            slot = matcher.leases.insert(None);
+            Recipient::Lease(slot, bell)
+        };
+        match Matcher::receive_quickly(ops, pattern, sink, lease) {
+            Shortcut::Posted => return Ok(Leased::Pending(Lease { slot, pattern, bell, shape })),
+            Shortcut::Filled(message) => {
+                return Ok(Leased::Done(message.done(take(&mut sink.0.buffer))));
+            }
+            Shortcut::Untouched => {}
+        }
+        Matcher::enter_with(ops, take(sink), |matcher, ops, sink| {
+            let slot = matcher.leases.vacant_key();
             let receive = Receive { sink, recipient: Recipient::Lease(slot, bell) };
             Ok(match matcher.post(ops, pattern, receive)? {
                 Started::Done(done) => Leased::Done(done),

@@ -20,7 +20,8 @@ pub(crate) struct Matcher {
     /// The outcomes of leased receives, until they are collected.
     pub(super) leases: Slab<Option<(Arrival, Outcome)>>,
     pub(super) orphans: Slab<Orphan>,
-    copies: Copies,
+    pub(super) copies: Copies,
+    pub(super) may_receive: bool,
     /// Counts receives and messages, to tell which is older.
     clock: u64,
     /// The last source that a receive named, whose departure we will hear of.
@@ -75,8 +76,8 @@ impl Arrival {
 }
 
 pub(super) struct Waiting {
-    envelope: Envelope,
-    payload: Payload,
+    pub(super) envelope: Envelope,
+    pub(super) payload: Payload,
 }
 
 pub(super) enum Payload {
@@ -99,8 +100,11 @@ impl Matcher {
     fn install(ops: &mut dyn Ops) -> Result<Key<Matcher>> {
         let (posted, waiting, transfers, leases, orphans, copies, clock, watched) =
             Default::default();
+        let may_receive =
+            ops.capabilities().contains(Dispatch::TAGGED.needs(Capabilities::RECEIVE));
         let key = ops.install_with(|key| Matcher {
             key,
+            may_receive,
             posted,
             waiting,
             transfers,
@@ -126,7 +130,7 @@ impl Matcher {
     }
 
     /// Like `enter`, for a receive: a refusal gives its buffer back.
-    #[inline]
+    #[inline(never)]
     pub(super) fn enter_with<R>(
         ops: &mut (impl Ops + ?Sized),
         sink: Sink,
@@ -151,9 +155,14 @@ impl Matcher {
         if let Err(error) = self.watch(ops, pattern) {
             return Err(receive.sink.0.refuse(error));
         }
+        self.enqueue(pattern, receive);
+        Ok(Started::Pending)
+    }
+
+    #[inline(always)]
+    pub(super) fn enqueue(&mut self, pattern: Pattern, receive: Receive) {
         self.clock += 1;
         self.posted.push(Entry { order: self.clock, pattern, value: receive });
-        Ok(Started::Pending)
     }
 
     pub(super) fn probe(
@@ -177,7 +186,7 @@ impl Matcher {
 
     /// Fails if the pattern names a source from which nothing more can come.
     #[inline]
-    fn watch(&mut self, ops: &mut dyn Ops, pattern: Pattern) -> Result<()> {
+    pub(super) fn watch(&mut self, ops: &mut dyn Ops, pattern: Pattern) -> Result<()> {
         if let Some(source) = pattern.source().filter(|&source| self.watched != Some(source)) {
             ops.watch(source)?;
             self.watched = Some(source);
@@ -246,8 +255,14 @@ impl Matcher {
         }
     }
 
-    #[inline]
-    fn tell(&mut self, ops: &mut dyn Ops, arrival: Arrival, to: Recipient, outcome: Outcome) {
+    #[inline(always)]
+    pub(super) fn tell(
+        &mut self,
+        ops: &mut dyn Ops,
+        arrival: Arrival,
+        to: Recipient,
+        outcome: Outcome,
+    ) {
         match to {
             Recipient::Caller(notify) => ops.complete(notify, outcome),
             Recipient::Lease(lease, bell) => {
@@ -270,6 +285,9 @@ impl Handler for Matcher {
         self.clock += 1;
         let arrival =
             Arrival { envelope: Envelope { source, tag, len: body.len() }, order: self.clock };
+        if body.inline().is_some_and(|payload| self.deliver_quickly(ops, arrival, payload)) {
+            return;
+        }
         if let Some(receive) = self.take_receive(&arrival) {
             let recipient = receive.recipient;
             let start = self.accept(ops, arrival, body, receive);

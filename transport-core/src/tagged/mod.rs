@@ -4,15 +4,17 @@ mod lease;
 mod matcher;
 mod pattern;
 mod queue;
+mod shortcut;
 
 pub(crate) use lease::{Lease, Leased};
 pub(crate) use matcher::Matcher;
 use matcher::{Receive, Recipient};
 pub use pattern::Pattern;
+use shortcut::Shortcut;
 
 use crate::{
     Blocking, Dispatch, Endpoint, Failed, Level, MAX_IMMEDIATE, Notify, Ops, Outcome, Result, Sink,
-    Source, Start, Traffic, Transport,
+    Source, Start, Started, Traffic, Transport,
 };
 
 /// The most bytes in an immediate tagged send.
@@ -81,10 +83,15 @@ pub trait Tagged: Ops {
     /// discarded, and the error is [`Truncated`](crate::ErrorKind::Truncated). A receive from one
     /// source fails once that has departed and none of its messages matches.
     #[inline]
-    fn receive_tagged(&mut self, pattern: Pattern, sink: Sink, notify: Notify) -> Start {
-        let start = Matcher::enter_with(self, sink, |matcher, ops, sink| {
-            matcher.post(ops, pattern, Receive { sink, recipient: Recipient::Caller(notify) })
-        });
+    fn receive_tagged(&mut self, pattern: Pattern, mut sink: Sink, notify: Notify) -> Start {
+        let recipient = Recipient::Caller(notify);
+        let start = match Matcher::receive_quickly(self, pattern, &mut sink, |_| recipient) {
+            Shortcut::Posted => return Ok(Started::Pending),
+            Shortcut::Filled(envelope) => Ok(Started::Done(envelope.done(sink.0.buffer))),
+            Shortcut::Untouched => Matcher::enter_with(self, sink, |matcher, ops, sink| {
+                matcher.post(ops, pattern, Receive { sink, recipient })
+            }),
+        };
         notify.count_if_over(self, &start);
         start
     }
@@ -123,7 +130,7 @@ pub trait TaggedBlocking: Transport {
     /// Waits for a message. A timeout withdraws the receive, so a later one gets the message.
     #[inline]
     fn receive_tagged_wait(&mut self, pattern: Pattern, sink: impl Into<Sink>) -> Outcome {
-        match Lease::start(self, pattern, sink.into(), Notify::None)? {
+        match Lease::start(self, pattern, &mut sink.into(), Notify::None)? {
             Leased::Done(done) => Ok(done),
             Leased::Pending(lease) => match self.wait_for(|this| lease.collect(this)) {
                 Ok(outcome) => outcome,

@@ -50,6 +50,20 @@ impl<T> Queue<T> {
         self.fresh.push_back(entry);
     }
 
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && self.indexed.is_empty()
+    }
+
+    /// Removes the oldest entry if `wanted` picks it. Gives up if that would take a lookup.
+    #[inline(always)]
+    pub(super) fn take_oldest_if(
+        &mut self,
+        wanted: impl FnOnce(&mut Entry<T>) -> bool,
+    ) -> Option<Entry<T>> {
+        if self.indexed.is_empty() { self.fresh.pop_front_if(wanted) } else { None }
+    }
+
     /// Puts an entry back where its age belongs.
     pub(super) fn restore(&mut self, entry: Entry<T>) {
         self.index_all();
