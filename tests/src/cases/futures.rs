@@ -226,6 +226,14 @@ fn waiting_futures_sleep_and_wake<T: Transport>(t: &mut T, _: &World<T>) -> Chec
     block_on(body(&reactor))?;
     block_on(reactor.run_until(body(&reactor)))?;
 
+    // The news comes while the context is lent, after the future that it is for has been polled.
+    let own = reactor.endpoint();
+    let news = reactor.receive_tagged(Pattern::new(own, 9), Vec::new());
+    let (received, lent) = reactor.block_on(zip(news, async {
+        reactor.with(|t| t.send_tagged_wait(own, 9, Vec::new(), Level::Remote).map(|_| linger(t)))
+    }));
+    assert_eq!(lent.and(received)?.tag, 9);
+
     // Another thread's wake-up ends the reactor's sleep.
     let mut waking = None;
     reactor.block_on(poll_fn(|task| {

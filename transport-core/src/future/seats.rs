@@ -122,7 +122,10 @@ impl Seats {
             Seat::Condition(condition) => &mut self.conditions[condition].1,
             Seat::Operation(operation) => match &mut self.operations[operation] {
                 Operation::Pending(place) => place,
-                _ => return None,
+                _ => {
+                    self.due.push(waker.clone());
+                    return None;
+                }
             },
         };
         if place.as_ref().is_some_and(|known| known.will_wake(waker)) {

@@ -48,7 +48,7 @@ pub struct State<T> {
     waiting: RefCell<Waiting>,
     /// Whether a future has begun or ended a wait, or used the context, since the last `pace`.
     pub(super) stirred: Cell<bool>,
-    /// Whether the intake may hold completions that a panic has kept from their seats.
+    /// Whether the next turn must pass on news that came between turns, or before a panic.
     unread: Cell<bool>,
     /// Whether a future has sent a message since the last turn.
     has_sent: Cell<bool>,
@@ -92,6 +92,7 @@ impl<T: Transport> State<T> {
         self.stirred.set(true);
         self.unread.set(true);
         let result = lent(&mut self.transport());
+        self.unread.set(!self.seats.borrow().is_empty());
         self.read_news();
         result
     }
@@ -102,10 +103,10 @@ impl<T: Transport> State<T> {
         self.has_sent.set(false);
         let unread = self.unread.replace(true);
         let worked = self.transport().advance() | unread;
+        self.unread.set(false);
         if worked {
             self.read_news();
         }
-        self.unread.set(false);
         worked
     }
 
@@ -120,7 +121,6 @@ impl<T: Transport> State<T> {
         });
         seats.cue(Cue::Event);
         drop(seats);
-        self.unread.set(false);
         self.tidy();
     }
 
@@ -197,6 +197,7 @@ impl<T: Transport> State<T> {
     pub(super) fn register(&self, seat: Seat, waker: &Waker) {
         let replaced = self.seats.borrow_mut().register(seat, waker);
         drop(replaced);
+        self.tidy();
     }
 
     #[inline]
@@ -232,6 +233,8 @@ impl<T: Transport> State<T> {
     }
 
     pub(super) fn withdraw(&self, lease: Lease) {
+        // Its message may be what a probe waits for.
+        self.unread.set(true);
         match self.transport.try_borrow_mut() {
             Ok(mut transport) => drop(lease.withdraw(&mut *transport)),
             Err(_) => self.dropped.borrow_mut().push(lease),
