@@ -193,7 +193,7 @@ impl Builder {
         let blocks = Blocks::listed(lens);
         let total = blocks.start(self.seat.size);
         let (input, work) = (self.input(total), self.scratch(total));
-        if reduction.is_commutative() || self.divides(total, reduction) {
+        if reduction.is_commutative() || self.seat.size == 2 || self.divides(total, reduction) {
             self.reduce_block(input, work, &blocks, reduction);
         } else {
             self.allreduce_by_doubling(input, work);
