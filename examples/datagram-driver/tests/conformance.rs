@@ -2,9 +2,9 @@
 
 use std::process::ExitCode;
 
-use transport_tests::{Backend, Suite, cases};
+use transport_tests::{Backend, Suite};
 
 fn main() -> transport::Result<ExitCode> {
     datagram_driver::register()?;
-    Ok(Suite::default().with(Ok, &[Backend::new(datagram_driver::NAME)], cases()).run())
+    Ok(Suite::on(&[Backend::new(datagram_driver::NAME)]).run())
 }

@@ -52,6 +52,12 @@ pub struct Suite {
 }
 
 impl Suite {
+    /// Every case of the conformance suite, on plain contexts of each back end.
+    pub fn on(backends: &[Backend]) -> Self {
+        // Not generic, so that the cases are compiled once for all test binaries.
+        Suite::default().with(Ok, backends, crate::cases())
+    }
+
     /// Adds each case on each back end. `open` makes the transport under test.
     #[must_use]
     pub fn with<T: Transport>(
