@@ -5,6 +5,9 @@ use crate::kit::*;
 
 const MANY: u64 = 100_000;
 
+/// The most memory that one sender's flood may take at its receiver, as docs/guarantees.md says.
+const FLOOD_BOUND: usize = 64 << 20;
+
 pub fn cases<T: Transport>() -> Vec<Case<T>> {
     vec![
         case!(a_hundred_thousand_posted),
@@ -38,10 +41,14 @@ fn a_hundred_thousand_posted<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
 }
 
 fn a_hundred_thousand_waiting<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    let before = resident_bytes();
     if w.rank() == 0 {
         return Ok((0..=MANY).try_for_each(|index| send_number(t, w.next(), index << 44, index))?);
     }
     t.receive_tagged_wait(Pattern::new(0u32, MANY << 44), vec![0; 8])?;
+    // Small messages cost the most for their budget, of which these take 86%.
+    let grown = resident_bytes().saturating_sub(before);
+    assert!(grown < FLOOD_BOUND * 86 / 100, "they took {grown} bytes");
     for tag in (0..MANY).map(scrambled) {
         assert_eq!(number(&t.receive_tagged_wait(Pattern::new(0u32, tag), vec![0; 8])?), tag >> 44);
     }
@@ -61,7 +68,7 @@ fn a_flood_ends_in_busy<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     t.fetch_add(target.at(w.next(), 0), 1u64)?;
     collective::Team::world(t)?.barrier(t)?;
     let grown = resident_bytes().saturating_sub(before);
-    assert!(grown < 128 << 20, "the flood took {grown} bytes");
+    assert!(grown < FLOOD_BOUND, "the flood took {grown} bytes");
 
     let sent = w.broadcast(t, 0, sent)?;
     if w.rank() == 0 {
