@@ -195,7 +195,7 @@ impl<H: Host> Futures<H> {
 impl<H: Host> Futures<H> {
     /// [`Team::world`], which does not wait.
     pub fn world(&self) -> Result<Team> {
-        self.with(|t| Team::world(t))
+        self.with(Team::world)
     }
 
     /// Any collective, as [`Team::start`] runs it.
