@@ -313,6 +313,11 @@ pub unsafe trait Driver: Send {
         false
     }
 
+    /// Whether some of those are for this peer. A blocking collective waits for them.
+    fn has_unsent_to(&self, _peer: Peer) -> bool {
+        false
+    }
+
     /// Descriptors to sleep on, the same for the driver's whole life.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         Vec::new()

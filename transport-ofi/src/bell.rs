@@ -8,8 +8,12 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use crate::driver::OfiDriver;
+
 const RING_EVERY: Duration = Duration::from_micros(500);
 const STAY_AWAKE: Duration = Duration::from_micros(750);
+/// The time allowed for each byte of a transfer, in nanoseconds.
+const SLOWEST_PACE: u64 = 10;
 /// A flood of datagrams must not hold up the context.
 const MOST_RINGS_HEARD: usize = 512;
 
@@ -18,6 +22,8 @@ pub struct Bell {
     socket: UdpSocket,
     pub port: u16,
     heard: Option<Instant>,
+    /// How many transfers had ended when that number was last seen to change, and when that was.
+    moved: Option<(u64, Instant)>,
 }
 
 /// A peer's bell.
@@ -48,7 +54,7 @@ impl Bell {
     pub fn beside(name: &[u8]) -> Option<Bell> {
         let socket = UdpSocket::bind((host_of(name)?, 0)).ok()?;
         socket.set_nonblocking(true).ok()?;
-        Some(Bell { port: socket.local_addr().ok()?.port(), socket, heard: None })
+        Some(Bell { port: socket.local_addr().ok()?.port(), socket, heard: None, moved: None })
     }
 
     pub fn descriptor(&self) -> BorrowedFd<'_> {
@@ -65,12 +71,35 @@ impl Bell {
     }
 
     /// Whether a peer may be sending without ringing again.
-    pub fn was_rung(&mut self) -> bool {
+    fn was_rung(&mut self) -> bool {
         let now = Instant::now();
         if self.heard.is_none_or(|then| now - then > STAY_AWAKE) {
             let rings = (0..MOST_RINGS_HEARD).take_while(|_| self.socket.recv(&mut []).is_ok());
             self.heard = (rings.count() > 0).then_some(now);
         }
         self.heard.is_some()
+    }
+}
+
+impl OfiDriver {
+    /// Whether a nap would hold up traffic. A long transfer needs both ends to poll and shows
+    /// neither any progress, so they stay awake for as long as it should take.
+    pub fn must_stay_awake(&mut self) -> bool {
+        let Some(bell) = &mut self.port.bell else { return false };
+        let transfers = || self.operations.transfers().map(|(transfer, _)| transfer);
+        let bytes: u64 = transfers().map(|transfer| transfer.len as u64).sum();
+        let unchanged = bell.moved.filter(|&(ended, _)| ended == self.transfers_ended);
+        bell.moved = (bytes > 0)
+            .then(|| unchanged.unwrap_or_else(|| (self.transfers_ended, Instant::now())));
+        let allowed = Duration::from_nanos(bytes * SLOWEST_PACE);
+        if bell.moved.is_none_or(|(_, since)| since.elapsed() > allowed) {
+            return bell.was_rung();
+        }
+        for transfer in transfers() {
+            if let Some(rope) = &mut self.links[transfer.peer.0 as usize].rope {
+                bell.ring(rope);
+            }
+        }
+        true
     }
 }

@@ -43,6 +43,7 @@ pub struct OfiDriver {
     pub failures: Vec<(Peer, Error)>,
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
+    pub transfers_ended: u64,
     completions: Vec<sys::fi_cq_msg_entry>,
     pub parked: Arc<Parked>,
 }
@@ -62,6 +63,7 @@ impl OfiDriver {
             ready: VecDeque::new(),
             failures: Vec::new(),
             refused: false,
+            transfers_ended: 0,
             completions: Vec::with_capacity(BATCH),
             port,
             parked,
@@ -181,7 +183,12 @@ unsafe impl Driver for OfiDriver {
     }
 
     fn has_unsent(&self) -> bool {
-        self.links.iter().any(|(_, link)| link.state == State::Open && link.packets > 0)
+        self.links.iter().any(|(index, _)| self.has_unsent_to(Peer(index as u32)))
+    }
+
+    fn has_unsent_to(&self, peer: Peer) -> bool {
+        let link = &self.links[peer.0 as usize];
+        link.state == State::Open && link.packets > 0
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -193,11 +200,7 @@ unsafe impl Driver for OfiDriver {
         if !(self.ready.is_empty() && self.failures.is_empty() && self.packets.spent.is_empty()) {
             Armed::NotNow
         } else if self.port.descriptor().is_none() {
-            if self.port.bell.as_mut().is_some_and(Bell::was_rung) {
-                Armed::NotNow
-            } else {
-                Armed::Nap
-            }
+            if self.must_stay_awake() { Armed::NotNow } else { Armed::Nap }
         } else if !self.port.try_wait() {
             Armed::NotNow
         } else if self.refused || !self.packets.backlogged.is_empty() {

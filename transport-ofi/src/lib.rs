@@ -20,6 +20,7 @@ mod packets;
 mod peers;
 mod port;
 mod providers;
+mod request;
 mod strict;
 mod transfers;
 

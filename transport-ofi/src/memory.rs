@@ -8,7 +8,8 @@ use transport_core::driver::{Far, Peer, Registration, RemoteKey};
 use transport_core::{Result, error};
 
 use crate::library::Object;
-use crate::port::{Port, Span, Target};
+use crate::port::Port;
+use crate::request::{Span, Target};
 
 /// Access for memory that the fabric only reads, which may be on read-only pages.
 pub const SOURCE: u64 = sys::FI_SEND | sys::FI_WRITE;

@@ -9,7 +9,8 @@ use transport_core::Result;
 use transport_core::driver::Peer;
 
 use crate::packets::Buffer;
-use crate::port::{Port, Request};
+use crate::port::Port;
+use crate::request::Request;
 use crate::transfers::Pending;
 
 /// What a request was for.

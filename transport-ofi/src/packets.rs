@@ -12,7 +12,7 @@ use crate::memory::{SINK, SOURCE};
 use crate::offer::Offer;
 use crate::operations::Operation;
 use crate::peers::State;
-use crate::port::{Request, Span};
+use crate::request::{Request, Span};
 
 /// The most bytes that posted receives grow to in a flood.
 const FLOOD_BYTES: usize = 4 << 20;

@@ -12,7 +12,7 @@ use crate::driver::{OfiDriver, Ready};
 use crate::janitor;
 use crate::operations::Operation;
 use crate::packets::Buffer;
-use crate::port::Request;
+use crate::request::Request;
 use crate::transfers::Writes;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -116,6 +116,7 @@ impl OfiDriver {
 
     pub fn remove_peer(&mut self, peer: Peer) {
         self.link(peer).state = State::Disconnected;
+        self.link(peer).rope = None;
         self.drop_backlog(peer);
         if let Some(buffer) = self.link(peer).reserved.take() {
             self.packets.recycle(buffer);

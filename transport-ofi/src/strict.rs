@@ -9,7 +9,7 @@ use transport_core::driver::MIN_PACKET;
 use transport_core::{Result, error};
 
 use crate::offer::Offer;
-use crate::port::{Request, Span};
+use crate::request::{Request, Span};
 
 /// One request in this many is told to retry.
 const RETRY_ODDS: u32 = 5;

@@ -13,7 +13,7 @@ use crate::driver::{OfiDriver, Ready};
 use crate::memory::{SINK, SOURCE};
 use crate::operations::Operation;
 use crate::packets::Buffer;
-use crate::port::{Request, Span, Target};
+use crate::request::{Request, Span, Target};
 
 /// What one transfer alone uses.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +38,7 @@ enum Kind {
 #[derive(Clone, Copy)]
 pub struct Pending {
     pub peer: Peer,
+    pub len: usize,
     token: u64,
     kind: Kind,
     temporary: Temporary,
@@ -106,7 +107,14 @@ impl OfiDriver {
                 Kind::Write(link.writes.current_number())
             }
         };
-        let mut pending = Pending { peer, token, kind, temporary: Temporary::default() };
+        let len = match transfer {
+            Transfer::Send(local, _)
+            | Transfer::Receive(local, _)
+            | Transfer::Write(local, _)
+            | Transfer::Read(local, _) => local.len,
+            Transfer::Atomic { .. } | Transfer::Flush => 0,
+        };
+        let mut pending = Pending { peer, len, token, kind, temporary: Temporary::default() };
         // SAFETY: the caller lends the memory until the transfer is complete.
         let taken = unsafe {
             self.request(peer, transfer, &mut pending.temporary)
@@ -215,7 +223,7 @@ impl OfiDriver {
         let buffer = self.take_buffer()?;
         let kind = Kind::ReadBack(self.link(peer).writes.current_number());
         let temporary = Temporary { bin: Some(buffer), ..Temporary::default() };
-        let pending = Pending { peer, token: 0, kind, temporary };
+        let pending = Pending { peer, len: 0, token: 0, kind, temporary };
         // SAFETY: the record keeps the buffer from other uses.
         let taken = unsafe { self.post_transfer(&Request::Read(buffer.span(1), target), pending) };
         match taken {
@@ -227,7 +235,8 @@ impl OfiDriver {
 
     #[inline]
     pub fn transfer_ended(&mut self, pending: Pending, result: Result<()>) {
-        let Pending { peer, token, kind, temporary } = pending;
+        let Pending { peer, token, kind, temporary, .. } = pending;
+        self.transfers_ended += 1;
         self.release(temporary);
         let failure = result.as_ref().err().cloned();
         if !matches!(kind, Kind::ReadBack(_)) {

@@ -203,6 +203,8 @@ fn passes_a_stalled_peer(options: &FabricOptions) {
     });
 
     network.exchange(1);
+    network.until(|nodes| (!nodes[0].driver.has_unsent_to(nodes[0].peers[1])).then_some(()));
+    assert!(network.nodes[0].driver.has_unsent_to(network.nodes[0].peers[2]));
     let far = Far { key: network.expose(1, local(&mut region)), offset: 0 };
     network.run(1, Transfer::Write(local(&mut source), far));
 

@@ -226,12 +226,15 @@ impl Engine {
     #[inline]
     pub(crate) fn push_sends(&mut self, mut to: impl FnMut(Endpoint) -> bool) -> bool {
         self.commit_all();
+        let in_driver = self.driver.has_unsent();
         let mut is_stuck = |link: &Link| {
-            (link.out.backlog_len() > 0 || !link.waiting.is_empty()) && to(link.endpoint)
+            let held = in_driver && link.peer.is_some_and(|peer| self.driver.has_unsent_to(peer));
+            (held || link.out.backlog_len() > 0 || !link.waiting.is_empty()) && to(link.endpoint)
         };
-        match self.deferred {
-            0 => !self.attended.iter().any(|&link| is_stuck(&self.links[link])),
-            _ => !self.links.all.iter().any(|(_, link)| is_stuck(link)),
+        if in_driver || self.deferred > 0 {
+            !self.links.all.iter().any(|(_, link)| is_stuck(link))
+        } else {
+            !self.attended.iter().any(|&link| is_stuck(&self.links[link]))
         }
     }
 

@@ -201,6 +201,11 @@ unsafe impl Driver for AutoDriver {
         self.sides.iter().any(|side| side.driver.has_unsent())
     }
 
+    fn has_unsent_to(&self, peer: Peer) -> bool {
+        let (side, number) = untag(peer.0);
+        self.sides[side].driver.has_unsent_to(Peer(number))
+    }
+
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.sides.iter().flat_map(|side| side.driver.descriptors()).collect()
     }
