@@ -20,7 +20,7 @@ pub(crate) fn open(pairing: Pairing<'_>) -> Result<Opened> {
         "ofi" => Opened::new::<ofi::Libfabric>(pairing),
         "ucx" => Opened::new::<ucx::BareUcp>(pairing),
         #[cfg(feature = "mpi")]
-        "mpi" => Opened::new::<mpi::Mpi>(pairing),
+        "mpi" => Opened::new::<mpi::Mpi>(pairing).map(mpi::with_collectives),
         other => Err(error!(Unsupported, "{other} has no bare API beneath it")),
     }
 }

@@ -1,5 +1,6 @@
 //! The harness as its users meet it: a command, in real processes.
 
+mod collectives;
 mod command_line;
 mod drivers;
 mod failures;
@@ -26,6 +27,7 @@ fn main() -> transport::Result<ExitCode> {
         return Ok(bench_harness::main());
     }
     let groups = [
+        ("collectives", collectives::TESTS),
         ("command_line", command_line::TESTS),
         ("failures", failures::TESTS),
         ("files", files::TESTS),

@@ -1,5 +1,6 @@
 //! The baseline on MPI's own calls.
 
+mod collectives;
 mod datatype;
 mod window;
 
@@ -11,6 +12,7 @@ use transport::mpi::traits::AsRaw;
 use transport::{Result, error};
 use transport_mpi::call;
 
+pub(super) use self::collectives::with_collectives;
 use self::datatype::Datatype;
 use self::window::Window;
 use super::areas::Areas;
