@@ -32,7 +32,7 @@ fn drive<T: Transport>(t: &mut T, all: &mut [T], mut ready: impl FnMut(&mut T) -
         if all.iter_mut().fold(false, |worked, context| context.advance() | worked) {
             poster.wake();
         }
-        all.iter_mut().all(|context| ready(context)).then(|| t.advance()).map(drop)
+        all.iter_mut().all(&mut ready).then(|| t.advance()).map(drop)
     })?)
 }
 

@@ -145,7 +145,8 @@ fn no_message_overtakes<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
         let expected = pattern(index as u64, LENS[index % 5]);
         assert_bytes(t.wait_ticket(receive)?.received(), &expected, index);
     }
-    Ok(sends.into_iter().try_for_each(|send| t.wait_ticket(send).map(drop))?)
+    sends.into_iter().try_for_each(|send| t.wait_ticket(send).map(drop))?;
+    Ok(())
 }
 
 fn a_synchronous_send_waits_for_its_receive<T: Transport>(t: &mut T, w: &World<T>) -> Checked {

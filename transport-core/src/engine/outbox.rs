@@ -134,8 +134,8 @@ impl Engine {
     ) -> Option<Draft> {
         let shared = self.shares(link, Haste::Soon);
         let at = self.room(link, frame_len(N, 0, data), shared)?;
-        // SAFETY: `room` gave the frame's length.
         Some(Draft {
+            // SAFETY: `room` gave the frame's length.
             data: unsafe { write_frame(at, head, words, &[], data) },
             link,
             shared,
@@ -156,8 +156,8 @@ impl Engine {
     ) -> Draft {
         let (shared, len) = (self.shares(link, haste), frame_len(N, header.len(), data));
         let at = self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len));
-        // SAFETY: either kind of room has the frame's length.
         Draft {
+            // SAFETY: either kind of room has the frame's length.
             data: unsafe { write_frame(at, head, words, header, data) },
             link,
             shared,
