@@ -211,6 +211,10 @@ unsafe impl Driver for MpiDriver {
         self.in_flight.notes().iter().any(unsent)
     }
 
+    fn has_unsent_to(&self, peer: Peer) -> bool {
+        self.links[peer.0 as usize].unsent > 0
+    }
+
     unsafe fn register(&mut self, memory: NonNull<[u8]>, remote: bool) -> Result<Registration> {
         let mut place = None;
         if let Some(windows) = self.fabric.windows.as_ref().filter(|_| remote) {
