@@ -38,6 +38,8 @@ pub struct OfiDriver {
     pub links: Slab<Link>,
     /// The most packets, and the most one-sided transfers, in flight to one peer.
     pub window: usize,
+    /// How many more fit in their share of the receive queue.
+    pub bulk_receives_left: isize,
     pub ready: VecDeque<Ready>,
     /// Failed peers, held back until what they sent has been delivered.
     pub failures: Vec<(Peer, Error)>,
@@ -60,6 +62,7 @@ impl OfiDriver {
             packets: Packets::new(offer),
             links: Slab::new(),
             window: (offer.depths.0 / 8).clamp(1, 64),
+            bulk_receives_left: (offer.depths.1 / 4).cast_signed(),
             ready: VecDeque::new(),
             failures: Vec::new(),
             refused: false,

@@ -99,6 +99,11 @@ impl OfiDriver {
         let kind = match transfer {
             Transfer::Flush => return self.flush(peer, token),
             Transfer::Send(..) => Kind::Send,
+            // Packets need the rest of the queue, and shm fails a receive that finds it full. Each
+            // peer may have one all the same, so that a stalled one holds up no other.
+            Transfer::Receive(..) if self.bulk_receives_left <= 0 && link.transfers > 0 => {
+                return Ok(Posted::Retry);
+            }
             Transfer::Receive(..) => Kind::Receive,
             // A stalled peer must not fill the queue that all peers share.
             _ if link.one_sided >= self.window => return Ok(Posted::Retry),
@@ -191,6 +196,7 @@ impl OfiDriver {
         }
         let link = &mut self.links[pending.peer.0 as usize];
         link.transfers += 1;
+        self.bulk_receives_left -= isize::from(matches!(pending.kind, Kind::Receive));
         link.one_sided += usize::from(!matches!(pending.kind, Kind::Send | Kind::Receive));
         if let Kind::Write(_) | Kind::ReadBack(_) = pending.kind {
             link.writes.current.in_flight += 1;
@@ -244,6 +250,7 @@ impl OfiDriver {
         }
         let link = &mut self.links[peer.0 as usize];
         link.transfers -= 1;
+        self.bulk_receives_left += isize::from(matches!(kind, Kind::Receive));
         link.one_sided -= usize::from(!matches!(kind, Kind::Send | Kind::Receive));
         if let Kind::Write(epoch) | Kind::ReadBack(epoch) = kind {
             link.writes.finish(epoch, failure.as_ref(), &mut self.ready);
