@@ -13,7 +13,7 @@ use crate::{DataFunction, Element, Event, Events, Rmw, Stream, Target, Update, u
 
 /// The part of a `pami_memregion_t` that is used.
 type HandleBytes = [u8; RegionHandle::BYTES];
-const MEMREGION_BYTES: usize = 8 * size_of::<usize>();
+const MEMREGION_BYTES: usize = size_of::<[usize; 8]>();
 
 /// `pami_rma_t`.
 #[repr(C)]

@@ -228,10 +228,9 @@ pub(super) fn event(handle: Handle, function: EventFunction, cookie: Cookie) -> 
         let code = outcome.map_or_else(|failed| failure("an operation", failed.error), |_| SUCCESS);
         // SAFETY: the word was made from such a function, which C vouches for.
         let function = unsafe { std::mem::transmute::<usize, EventFunction>(function) };
+        let Some(function) = function else { return };
         // SAFETY: as above.
-        call_back(handle, scope, || {
-            function.map(|function| unsafe { function(handle, cookie, code) })
-        });
+        call_back(handle, scope, || unsafe { function(handle, cookie, code) });
     }
     function.map_or(Event::NONE, |function| Event::plain(fire, [handle, function as usize, cookie]))
 }

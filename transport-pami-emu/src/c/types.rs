@@ -124,7 +124,7 @@ impl Function {
         match word {
             0 => Ok(DataFunction::Copy),
             1 => Ok(DataFunction::Noop),
-            ..LOWEST_ADDRESS => OPS
+            2..LOWEST_ADDRESS => OPS
                 .get(word - 2)
                 .map(|&op| DataFunction::Predefined(op))
                 .ok_or_else(|| error!(Invalid, "{word} is not a data function")),

@@ -86,7 +86,9 @@ fn objects_under_every_launcher() {
 
 #[test]
 fn messages() {
-    Program::build("tests/programs/messages.c").passes(2, &[]);
+    let program = Program::build("tests/programs/messages.c");
+    program.passes(2, &[]);
+    assert_passed(&program.output("ofi:shm", 2, &[]), 2);
 }
 
 #[test]
