@@ -71,7 +71,7 @@ pub(crate) fn show(args: &InfoArgs) -> Result<ExitCode> {
 
 fn row(fabric: &FabricInfo, wishes: &Options) -> Vec<Cell> {
     let (wiring, limits) = (Wiring::of(fabric, 1), fabric.limits);
-    let by = |fabric_does: bool| match (limits.mapped, fabric_does) {
+    let by = |mapped: bool, fabric_does: bool| match (mapped, fabric_does) {
         (true, true) => "mapped or native",
         (true, false) => "mapped",
         (false, true) => "native",
@@ -83,9 +83,18 @@ fn row(fabric: &FabricInfo, wishes: &Options) -> Vec<Cell> {
     let atomics =
         fabric_atomics(wishes.clone().backend(wiring.label())).unwrap_or("unknown".into());
     let [label, wire, packet] = [wiring.label(), wiring.medium(), show_size(limits.max_packet)];
-    [&label, &wire, reach, &packet, by(limits.bulk), by(limits.rma), target, &atomics]
-        .map(Cell::from)
-        .into()
+    [
+        &label,
+        &wire,
+        reach,
+        &packet,
+        by(limits.mapped, limits.bulk),
+        by(limits.mapped || limits.mapped_keys, limits.rma),
+        target,
+        &atomics,
+    ]
+    .map(Cell::from)
+    .into()
 }
 
 /// How many of the operations the fabric would do itself. Only an open one can tell.

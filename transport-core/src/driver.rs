@@ -77,6 +77,8 @@ pub struct Limits {
     /// Whether an access that the peer has started may still land after [`Driver::disconnect`] and
     /// [`Driver::deregister`]. A region whose key it has not given back is then never reused.
     pub lingering_rma: bool,
+    /// Whether [`Driver::map_key`] works for memory from [`Fabric::allocate`].
+    pub mapped_keys: bool,
     /// Whether [`Transfer::Send`] and [`Transfer::Receive`] work.
     pub bulk: bool,
     /// How many bulk sends, up to 32, may be started before their receives without harm.
@@ -98,6 +100,7 @@ impl Limits {
             mapped: false,
             rma: false,
             lingering_rma: false,
+            mapped_keys: false,
             bulk: false,
             early_bulk: 0,
             max_transfer: 1 << 30,
@@ -333,7 +336,7 @@ pub unsafe trait Driver: Send {
         None
     }
 
-    /// Wakes the peer if it sleeps, after a store to its mapped heap.
+    /// Wakes the peer if it sleeps, after a store to its mapped memory.
     fn wake(&mut self, _peer: Peer) {}
 
     /// Registers memory, never empty, for every kind of local access and, if `remote`, for every
@@ -356,6 +359,12 @@ pub unsafe trait Driver: Send {
     /// Takes in what the peer's `export_key` gave.
     fn import_key(&mut self, _peer: Peer, _key: &[u8]) -> Result<RemoteKey> {
         Err(lacks("keys"))
+    }
+
+    /// The first byte of the key's registration, if this process can load from it and store to it.
+    /// All of it stays mapped until the key is released or its peer is disconnected.
+    fn map_key(&mut self, _key: RemoteKey) -> Option<NonNull<u8>> {
+        None
     }
 
     /// Forgets a key whose transfers are complete and flushed.

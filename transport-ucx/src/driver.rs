@@ -298,6 +298,14 @@ unsafe impl Driver for UcxDriver {
         self.unpack_key(peer, key)
     }
 
+    fn map_key(&mut self, key: RemoteKey) -> Option<NonNull<u8>> {
+        self.keys[key.0 as usize].address()
+    }
+
+    fn wake(&mut self, peer: Peer) {
+        self.send_nothing(peer);
+    }
+
     fn release_key(&mut self, key: RemoteKey) {
         self.keys.try_remove(key.0 as usize);
     }

@@ -1,12 +1,12 @@
 //! Memory that UCX allocates, registrations, and keys.
 
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use transport_core::driver::{Peer, Registration, RemoteKey, Segment};
 use transport_core::{Result, error};
-use ucx_sys::{Ucx, ucp_rkey_h};
+use ucx_sys::{UCS_OK, Ucx, ucp_rkey_h};
 
 use crate::driver::UcxDriver;
 use crate::seal::{seal, unseal};
@@ -61,6 +61,16 @@ pub(crate) struct Key {
     /// The address of the registration in the peer.
     pub start: u64,
     pub peer: Peer,
+}
+
+impl Key {
+    /// Where the registration lies in this process, if UCX has attached its memory.
+    pub fn address(&self) -> Option<NonNull<u8>> {
+        let mut address = ptr::null_mut();
+        // SAFETY: the key is live, and `start` lies in its memory.
+        let status = unsafe { self.ucx.ucp_rkey_ptr(self.raw, self.start, &mut address) };
+        NonNull::new(address.cast()).filter(|_| status == UCS_OK)
+    }
 }
 
 impl Drop for Key {

@@ -54,6 +54,18 @@ impl UcxDriver {
         }
     }
 
+    /// Sends an empty packet, unless the peer's queue is full, and so wakes it either way.
+    pub(crate) fn send_nothing(&mut self, peer: Peer) {
+        let (ucx, to) = (self.worker.ucx, self.links[peer.0 as usize].endpoint);
+        let op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+        let params = ucp_request_param_t { op_attr_mask, ..Default::default() };
+        // SAFETY: the endpoint is open, and no memory is named.
+        unsafe {
+            let sent = ucx.ucp_am_send_nbx(to, PACKET, ptr::null(), 0, ptr::null(), 0, &params);
+            self.worker.abandon(sent);
+        }
+    }
+
     /// UCX has let go of a packet that it could not send at once.
     pub(crate) fn packet_left(
         &mut self,

@@ -58,7 +58,8 @@ pub(crate) fn limits(wire: Wire) -> Limits {
         Wire::Tcp => (96 << 10, 16),
         Wire::Rdma => (8 << 10, 32),
     };
-    Limits { rma: true, bulk: true, early_bulk, ..Limits::packets(max_packet) }
+    let mapped_keys = wire == Wire::SharedMemory;
+    Limits { rma: true, mapped_keys, bulk: true, early_bulk, ..Limits::packets(max_packet) }
 }
 
 /// A `ucp_config_t`.

@@ -56,6 +56,7 @@ impl Character {
             mapped: random.u8(0..3) == 0,
             rma: random.bool(),
             lingering_rma: false,
+            mapped_keys: false,
             bulk: random.bool(),
             early_bulk: [0, 2, 32][random.usize(0..3)],
             max_transfer: [4096, 1 << 30][random.usize(0..2)],

@@ -220,11 +220,13 @@ fn attach_and_map<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
             t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify))?;
         }
         let view = t.map(at.endpoint, at.region);
-        let mapped = t.job().info().limits.mapped && memory == Memory::Library;
-        assert_eq!((view.is_some(), t.try_put(at, &[3; 8])), (mapped, mapped));
+        let (limits, shared) = (t.job().info().limits, memory == Memory::Library);
+        let written = shared && (limits.mapped || limits.mapped_keys);
+        assert_eq!((view.is_some(), t.try_put(at, &[3; 8])), (shared && limits.mapped, written));
         let Some(view) = view else {
             w.barrier(t)?;
-            assert_eq!(target.region.to_vec()?, [0; 64]);
+            let first = [3 * u8::from(written); 8];
+            assert_eq!(target.region.to_vec()?, [&first[..], &[0; 56]].concat());
             continue;
         };
         let mut back = [0; 8];

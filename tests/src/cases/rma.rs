@@ -250,7 +250,7 @@ fn the_fabric_does_what_it_can<T: Transport>(t: &mut T, w: &World<T>) -> Checked
     t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify))?;
     w.barrier(t)?;
     if w.rank() == 0 {
-        let expected = match (limits.mapped, limits.rma) {
+        let expected = match (limits.mapped || limits.mapped_keys, limits.rma) {
             (true, _) => Protocol::Mapped,
             (_, true) => Protocol::Native,
             _ => Protocol::Emulated,
@@ -261,7 +261,7 @@ fn the_fabric_does_what_it_can<T: Transport>(t: &mut T, w: &World<T>) -> Checked
         assert_bytes(&back, &pattern(7, LARGE), expected);
         assert_eq!(t.stats().carried_by(expected) - before, 2, "{:?}", t.stats());
     }
-    if passive_target || limits.mapped {
+    if passive_target || limits.mapped || limits.mapped_keys {
         w.stall();
     }
     w.barrier(t)

@@ -43,7 +43,8 @@ impl Job {
     pub fn new(fabric: Box<dyn Fabric>, roster: Box<dyn Roster>) -> Result<Self> {
         let info = fabric.info();
         let nonce = RandomState::new().hash_one(roster.placement().rank) as u32;
-        let slots = if info.limits.mapped { fabric.allocate(SLOTS_BYTES)? } else { None };
+        let peers_map = info.limits.mapped || info.limits.mapped_keys;
+        let slots = if peers_map { fabric.allocate(SLOTS_BYTES)? } else { None };
         tracing::info!(info.backend, info.provider, info.device, "back end open");
         Ok(Job(Arc::new(Shared {
             switchboard: Switchboard::start(roster, nonce),

@@ -4,6 +4,7 @@
 //! slot once, and then checks its generation with one load for each access.
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -32,10 +33,19 @@ pub(crate) struct Slot {
 impl Slot {
     /// The slot of region `id` in a heap, ours or a peer's.
     pub(super) fn find(heap: &dyn Segment, id: u64) -> Option<&Slot> {
-        let (memory, index) = (heap.memory(), id as u32 as usize);
-        // SAFETY: the slot lies in the segment, which is aligned; any bits are a valid slot.
-        (index < MAX_REGIONS && memory.len() >= SLOTS_BYTES)
-            .then(|| unsafe { memory.cast::<Slot>().add(index).as_ref() })
+        let memory = Some(heap.memory()).filter(|memory| memory.len() >= SLOTS_BYTES)?;
+        // SAFETY: the segment is that long, and is borrowed.
+        unsafe { Slot::among(memory.cast(), id) }
+    }
+
+    /// The slot of region `id`, given where the first slot is.
+    ///
+    /// # Safety
+    /// [`SLOTS_BYTES`] from `first` must be mapped for as long as the slot is used.
+    pub(crate) unsafe fn among<'a>(first: NonNull<u8>, id: u64) -> Option<&'a Slot> {
+        let (first, index) = (first.cast::<Slot>(), id as u32 as usize);
+        // SAFETY: the slot lies within those bytes; any bits are a valid slot.
+        (index < MAX_REGIONS && first.is_aligned()).then(|| unsafe { first.add(index).as_ref() })
     }
 
     #[inline]
@@ -91,10 +101,15 @@ pub(crate) struct Directory {
 }
 
 impl Directory {
-    /// `shared` is the start of the heap, if peers can map it.
+    /// `shared` is memory for the slots, if peers can map it.
     pub(crate) fn new(owner: u32, shared: Option<Box<dyn Segment>>) -> Self {
         let slots = shared.map_or_else(OnceLock::new, |slots| OnceLock::from(Arc::from(slots)));
         Directory { owner, slots, table: Mutex::default() }
+    }
+
+    /// The memory of all the slots, which stays until the directory is dropped.
+    pub(crate) fn slots(&self) -> Option<NonNull<[u8]>> {
+        self.slots.get().map(|slots| slots.memory())
     }
 
     pub(crate) fn is_shared(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::driver::Registration;
+use crate::driver::{Driver, Registration};
 use crate::engine::Engine;
 use crate::engine::link::{Admitted, LinkId};
 use crate::engine::outbox::Haste;
@@ -14,6 +14,9 @@ use crate::engine::wire::{Frame, Kind, Verdict};
 use crate::job::Inbox;
 use crate::region::{Exposed, Pin};
 use crate::{Capabilities, Done, Endpoint, Job, Notify, Region, Result, Started, error};
+
+/// The most bytes of keys that fit in any packet.
+const MAX_KEY: usize = 900;
 
 struct Served {
     region: Arc<Exposed>,
@@ -30,7 +33,11 @@ struct Holder {
 
 /// The regions that this context has served, until they are freed and no one holds them.
 #[derive(Default)]
-pub(in crate::engine) struct ServedRegions(FxHashMap<u64, Served>);
+pub(in crate::engine) struct ServedRegions {
+    regions: FxHashMap<u64, Served>,
+    /// The key to the directory's slots, once it has been asked for; empty if there can be none.
+    slots_key: Option<Vec<u8>>,
+}
 
 impl ServedRegions {
     /// Finds a region, and makes sure that we hear when it is freed, unless it already is.
@@ -41,7 +48,7 @@ impl ServedRegions {
         inbox: &Arc<Inbox>,
         even_freed: bool,
     ) -> Option<&mut Served> {
-        let served = match self.0.entry(id) {
+        let served = match self.regions.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let region = job.0.directory.find(id)?;
@@ -59,6 +66,25 @@ impl ServedRegions {
     pub(super) fn live(&mut self, id: u64, job: &Job, inbox: &Arc<Inbox>) -> Option<&Arc<Exposed>> {
         self.find(id, job, inbox, false).map(|served| &served.region)
     }
+}
+
+/// Registers memory for peers, and exports its key.
+///
+/// # Safety
+/// As [`Driver::register`].
+unsafe fn register(
+    driver: &mut dyn Driver,
+    memory: NonNull<[u8]>,
+) -> Option<(Registration, Vec<u8>)> {
+    // SAFETY: the caller's promise.
+    let registered = unsafe { driver.register(memory, true) }.and_then(|registration| {
+        let key = driver.export_key(registration).and_then(|key| match key.len() {
+            ..=MAX_KEY => Ok(key),
+            len => Err(error!(TooLarge, "a key of {len} bytes does not fit in a packet")),
+        });
+        key.map(|key| (registration, key)).inspect_err(|_| driver.deregister(registration))
+    });
+    registered.inspect_err(|error| tracing::warn!(%error, "memory not registered")).ok()
 }
 
 impl Engine {
@@ -105,27 +131,28 @@ impl Engine {
             .and_then(|b| Some(NonNull::slice_from_raw_parts(NonNull::new(b.as_raw())?, b.len())));
         if let (None, Some(memory)) = (&served.registration, memory) {
             // SAFETY: `served` keeps the region's memory until it has been deregistered.
-            let registered =
-                unsafe { self.driver.register(memory, true) }.and_then(|registration| {
-                    let key =
-                        self.driver.export_key(registration).and_then(|key| match key.len() {
-                            ..=900 => Ok(key),
-                            len => Err(error!(
-                                TooLarge,
-                                "a key of {len} bytes does not fit in a packet"
-                            )),
-                        });
-                    key.map(|key| (registration, key))
-                        .inspect_err(|_| self.driver.deregister(registration))
-                });
-            served.registration = registered
-                .inspect_err(|error| tracing::warn!(%error, "region not registered"))
-                .ok();
+            served.registration = unsafe { register(&mut *self.driver, memory) };
         }
+        let may_map = self.links[link].limits.mapped_keys
+            && buffer.is_some_and(|buffer| buffer.chunk().is_some());
         served.holders.entry(link).or_default();
         let words = [id, served.region.handle.len, served.region.handle.rights.0];
         let key = served.registration.as_ref().map(|(_, key)| key.clone()).unwrap_or_default();
-        self.emit(link, Kind::Key.head(), words, &[], &key, Haste::Soon);
+        let slots_key = if may_map { self.slots_key() } else { Vec::new() };
+        let fits = slots_key.len() + key.len() <= MAX_KEY;
+        let header = if fits { &slots_key[..] } else { &[] };
+        self.emit(link, Kind::Key.head(), words, header, &key, Haste::Soon);
+    }
+
+    /// With this key, a peer that maps a region sees for itself when that is freed.
+    fn slots_key(&mut self) -> Vec<u8> {
+        let key = self.served.slots_key.get_or_insert_with(|| {
+            let slots = self.job.0.directory.slots();
+            // SAFETY: the job, which has the directory, outlives the driver.
+            let registered = slots.and_then(|slots| unsafe { register(&mut *self.driver, slots) });
+            registered.map(|(_, key)| key).unwrap_or_default()
+        });
+        key.clone()
     }
 
     pub(in crate::engine) fn on_hold(&mut self, link: LinkId, frame: &Frame<'_>) -> Option<()> {
@@ -141,7 +168,7 @@ impl Engine {
 
     pub(in crate::engine) fn on_release(&mut self, link: LinkId, frame: &Frame<'_>) -> Option<()> {
         let [id] = frame.words()?;
-        if let Some(served) = self.served.0.get_mut(&id) {
+        if let Some(served) = self.served.regions.get_mut(&id) {
             served.holders.remove(&link);
             self.forget_if_unheld(id);
         }
@@ -150,7 +177,7 @@ impl Engine {
 
     /// Tells the holders of a freed region.
     pub(in crate::engine) fn revoke(&mut self, id: u64) {
-        while let Some(link) = self.served.0.get_mut(&id).and_then(|served| {
+        while let Some(link) = self.served.regions.get_mut(&id).and_then(|served| {
             let (&link, holder) = served.holders.iter_mut().find(|(_, holder)| !holder.revoked)?;
             holder.revoked = true;
             Some(link)
@@ -161,7 +188,7 @@ impl Engine {
     }
 
     fn forget_if_unheld(&mut self, id: u64) {
-        let Entry::Occupied(entry) = self.served.0.entry(id) else { return };
+        let Entry::Occupied(entry) = self.served.regions.entry(id) else { return };
         if entry.get().holders.is_empty() && !entry.get().region.memory.is_live() {
             let served = entry.remove();
             served.registration.inspect(|(registration, _)| self.driver.deregister(*registration));
@@ -170,7 +197,7 @@ impl Engine {
 
     /// Stops counting a link as a holder. What it can still reach is kept until it cannot.
     pub(in crate::engine) fn drop_holder(&mut self, link: LinkId) {
-        let held = self.served.0.iter_mut().filter_map(|(&id, served)| {
+        let held = self.served.regions.iter_mut().filter_map(|(&id, served)| {
             served.holders.remove(&link).map(|holder| (id, holder.pin, served.region.clone()))
         });
         for (id, pin, region) in held.collect::<Vec<_>>() {

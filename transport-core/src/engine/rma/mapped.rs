@@ -20,11 +20,15 @@ struct Entry {
 
 /// A direct-mapped cache over the links' routes. It has nothing for a link that has failed or
 /// waits at a fence.
-pub(in crate::engine) struct MappedCache([Option<Entry>; 1 << BITS]);
+pub(in crate::engine) struct MappedCache {
+    entries: [Option<Entry>; 1 << BITS],
+    /// Whether a key has ever mapped a region, which its handle does not show.
+    pub(super) by_keys: bool,
+}
 
 impl Default for MappedCache {
     fn default() -> Self {
-        MappedCache([const { None }; 1 << BITS])
+        MappedCache { entries: [const { None }; 1 << BITS], by_keys: false }
     }
 }
 
@@ -37,7 +41,7 @@ fn index(endpoint: Endpoint, id: u64) -> usize {
 impl MappedCache {
     #[inline(always)]
     fn allows(&self, at: &Remote, what: Use) -> bool {
-        self.0[index(at.endpoint, at.region.id)].as_ref().is_some_and(|entry| {
+        self.entries[index(at.endpoint, at.region.id)].as_ref().is_some_and(|entry| {
             entry.endpoint == at.endpoint
                 && entry.id == at.region.id
                 && entry.owner == at.region.owner
@@ -46,11 +50,11 @@ impl MappedCache {
     }
 
     pub(super) fn evict(&mut self, endpoint: Endpoint, id: u64) {
-        self.0[index(endpoint, id)] = None;
+        self.entries[index(endpoint, id)] = None;
     }
 
     pub(in crate::engine) fn evict_peer(&mut self, endpoint: Endpoint) {
-        for entry in &mut self.0 {
+        for entry in &mut self.entries {
             entry.take_if(|entry| entry.endpoint == endpoint);
         }
     }
@@ -61,7 +65,7 @@ impl Engine {
     #[inline(always)]
     pub(super) fn mapped_memory(&mut self, at: &Remote, what: Use) -> Option<&RegionMemory> {
         if self.inbox.needs_attention() || !self.mapped.allows(at, what) {
-            if !at.region.rights.is_mapped() {
+            if !(at.region.rights.is_mapped() || self.mapped.by_keys) {
                 return None;
             }
             self.cache_route(at.endpoint, at.region.id);
@@ -69,7 +73,7 @@ impl Engine {
                 return None;
             }
         }
-        self.mapped.0[index(at.endpoint, at.region.id)].as_ref().map(|entry| &entry.memory)
+        self.mapped.entries[index(at.endpoint, at.region.id)].as_ref().map(|entry| &entry.memory)
     }
 
     /// The address of a plain access that passes every check.
@@ -97,19 +101,16 @@ impl Engine {
         let link = &self.links[link];
         let fenced =
             link.origin.queued_fences > 0 || !link.origin.confirmed.covers(link.origin.fence);
-        let Some(Route::Mapped(mapped)) =
-            link.origin.routes.get(&id).filter(|_| link.ready && !fenced)
-        else {
-            return;
-        };
+        let route = link.origin.routes.get(&id).filter(|_| link.ready && !fenced);
+        let Some(memory) = route.and_then(Route::memory) else { return };
         let allowed = |one: &Capabilities| link.capabilities.contains(one.at_target());
-        self.mapped.0[index(link.endpoint, id)] = Some(Entry {
+        self.mapped.entries[index(link.endpoint, id)] = Some(Entry {
             endpoint: link.endpoint,
             id,
             owner: link.nonce,
             capabilities: self.capabilities.iter().filter(allowed).collect(),
             // SAFETY: the entry is evicted before its route is dropped.
-            memory: unsafe { mapped.memory.duplicate() },
+            memory: unsafe { memory.duplicate() },
         });
     }
 }

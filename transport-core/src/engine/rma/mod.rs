@@ -15,6 +15,7 @@ mod serve;
 mod start;
 
 use std::collections::VecDeque;
+use std::ptr::NonNull;
 
 pub(super) use holders::ServedRegions;
 pub(super) use mapped::MappedCache;
@@ -44,6 +45,8 @@ pub(super) struct OriginSide {
     /// Counts requests round to `PENDING_EVERY`.
     requests: u8,
     routes: FxHashMap<u64, routes::Route>,
+    /// The first of the peer's slots, where a key to them has mapped it.
+    slots: Option<NonNull<u8>>,
     written: Marks,
     /// The writes that a flush has been started for.
     flushing: Marks,

@@ -178,11 +178,9 @@ impl Engine {
     }
 
     fn issue_mapped(&mut self, link: LinkId, id: u64, access: &Access) -> Result<()> {
-        let Some(Route::Mapped(mapped)) = self.links[link].origin.routes.get(&access.at.region.id)
-        else {
-            return Err(stale());
-        };
-        let place = mapped.memory.place(access.what, &access.extent())?;
+        let route = self.links[link].origin.routes.get(&access.at.region.id);
+        let memory = route.and_then(Route::memory).ok_or_else(stale)?;
+        let place = memory.place(access.what, &access.extent())?;
         let Some(op) = self.operations.get(id) else { return Ok(()) };
         // SAFETY: the remote end has just been checked, and the local one was at the start.
         unsafe {

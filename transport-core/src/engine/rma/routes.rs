@@ -1,13 +1,13 @@
 //! How an origin finds its way to a region, and lets go of it again.
 
 use super::queue::{Access, Request};
-use crate::driver::RemoteKey;
+use crate::driver::{Driver, Peer, RemoteKey};
 use crate::engine::Engine;
 use crate::engine::link::{Admitted, LinkId};
 use crate::engine::operation::Role;
 use crate::engine::wire::{Frame, Kind, OVERHEAD, Verdict};
 use crate::memory::Span;
-use crate::region::{Mapped, Rights, Use, stale};
+use crate::region::{Mapped, RegionMemory, Rights, Slot, Use, stale};
 use crate::{
     Capabilities, Done, Endpoint, Layout, Notify, PeerRegion, Protocol, RegionHandle, Result,
     Start, Started, error,
@@ -22,10 +22,22 @@ pub(super) enum Route {
     Mapped(Mapped),
     /// Its key has been asked for.
     Asked,
-    /// With its length and rights as its owner states them.
-    Native(RemoteKey, usize, Rights),
+    /// With its length and rights as its owner states them, and its memory if the key maps that.
+    Native(RemoteKey, usize, Rights, Option<RegionMemory>),
     /// It cannot be registered.
     Packets,
+}
+
+impl Route {
+    /// The region's memory, if it is mapped here.
+    #[inline]
+    pub(super) fn memory(&self) -> Option<&RegionMemory> {
+        match self {
+            Route::Mapped(mapped) => Some(&mapped.memory),
+            Route::Native(.., memory) => memory.as_ref(),
+            Route::Asked | Route::Packets => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +59,11 @@ impl Path {
 
 fn has_long_blocks(layout: Option<&Layout>) -> bool {
     layout.is_none_or(|layout| layout.is_contiguous() || layout.mean_block() >= NATIVE_BLOCK_FROM)
+}
+
+fn import(driver: &mut dyn Driver, peer: Peer, key: &[u8]) -> Option<RemoteKey> {
+    let imported = (!key.is_empty()).then(|| driver.import_key(peer, key))?;
+    imported.inspect_err(|error| tracing::warn!(%error, "key refused")).ok()
 }
 
 impl Engine {
@@ -77,7 +94,11 @@ impl Engine {
         let region = &access.at.region;
         let path = self.route(link, region, native, await_key, &mut access.asked)?;
         match (path, self.links[link].origin.routes.get(&region.id)) {
-            (Some(Path::Native(_)), Some(&Route::Native(_, len, rights))) => {
+            (Some(Path::Mapped), Some(&Route::Native(key, len, rights, _))) if fabric_only => {
+                access.extent().check(access.what, rights, len)?;
+                return Ok(Some(Path::Native(key)));
+            }
+            (Some(Path::Native(_)), Some(&Route::Native(_, len, rights, _))) => {
                 access.extent().check(access.what, rights, len)?;
             }
             (Some(Path::Emulated), _) if fabric_only => {
@@ -101,9 +122,11 @@ impl Engine {
         asked: &mut bool,
     ) -> Result<Option<Path>> {
         let peer = &mut self.links[link];
-        match peer.origin.routes.get(&region.id) {
-            Some(Route::Mapped(mapped)) if !mapped.memory.is_live() => return Err(stale()),
-            Some(Route::Mapped(_)) => return Ok(Some(Path::Mapped)),
+        let route = peer.origin.routes.get(&region.id);
+        if let Some(memory) = route.and_then(Route::memory) {
+            return if memory.is_live() { Ok(Some(Path::Mapped)) } else { Err(stale()) };
+        }
+        match route {
             Some(&Route::Native(key, ..)) if native => return Ok(Some(Path::Native(key))),
             Some(Route::Asked) if native => {}
             Some(_) => return Ok(Some(Path::Emulated)),
@@ -111,9 +134,12 @@ impl Engine {
             None if region.rights.is_mapped() && peer.limits.mapped => {
                 return self.map_route(link, region).map(Some);
             }
-            None if native && peer.limits.rma => {
+            None if peer.limits.rma && (native || peer.limits.mapped_keys) => {
                 peer.origin.routes.insert(region.id, Route::Asked);
                 self.control(link, Kind::Attach.head(), [region.id]);
+                if !native {
+                    return Ok(Some(Path::Emulated));
+                }
             }
             None => return Ok(Some(Path::Emulated)),
         }
@@ -181,7 +207,7 @@ impl Engine {
 
     pub(in crate::engine) fn on_key(&mut self, link: LinkId, frame: &Frame<'_>) -> Option<()> {
         let ([region, len, rights], key) = (frame.words()?, frame.data.to_vec());
-        let verdict = Verdict::decode(frame.head.small);
+        let (verdict, slots_key) = (Verdict::decode(frame.head.small), frame.header.to_vec());
         self.once_connected(link, move |engine| {
             let (Some(peer), origin) = (engine.links[link].peer, &mut engine.links[link].origin)
             else {
@@ -194,15 +220,23 @@ impl Engine {
                 origin.routes.remove(&region);
                 return;
             }
-            let key = (!key.is_empty()).then(|| engine.driver.import_key(peer, &key));
-            let key = key.and_then(|key| {
-                key.inspect_err(|error| tracing::warn!(%error, "key refused")).ok()
+            let (driver, len, rights) = (&mut *engine.driver, len as usize, Rights(rights));
+            let route = import(driver, peer, &key).map_or(Route::Packets, |key| {
+                let start = driver.map_key(key).filter(|_| !slots_key.is_empty());
+                if start.is_some() && origin.slots.is_none() {
+                    origin.slots = import(driver, peer, &slots_key).and_then(|k| driver.map_key(k));
+                }
+                // SAFETY: the slots' key is never released, and the region's only after its route
+                // has gone. The owner keeps the memory until it hears of that.
+                let memory = start.zip(origin.slots).and_then(|(start, slots)| unsafe {
+                    let slot = Slot::among(slots, region)?;
+                    Some(RegionMemory::new(start.as_ptr(), len, rights, slot, region))
+                });
+                engine.mapped.by_keys |= memory.is_some();
+                Route::Native(key, len, rights, memory)
             });
-            tracing::debug!(region, native = key.is_some(), "region attached");
-            origin.routes.insert(
-                region,
-                key.map_or(Route::Packets, |key| Route::Native(key, len as usize, Rights(rights))),
-            );
+            tracing::debug!(region, native = matches!(route, Route::Native(..)), "region attached");
+            origin.routes.insert(region, route);
         });
         Some(())
     }
