@@ -71,6 +71,13 @@ impl Role {
     }
 }
 
+/// The old value, of 4 or 8 bytes, that an atomic has fetched.
+#[inline]
+pub(super) fn fetched(bytes: &[u8]) -> u64 {
+    bytemuck::try_pod_read_unaligned::<u32>(bytes)
+        .map_or_else(|_| bytemuck::pod_read_unaligned(bytes), u64::from)
+}
+
 impl Engine {
     /// Records an operation that waits for one step.
     #[inline]
@@ -185,9 +192,7 @@ impl Engine {
             Role::Send { early_slot: Some(slot) } => link.flows.free_early_slot(slot),
             Role::Flush { .. } => op.error = op.error.or_else(|| link.fault.take()),
             Role::FetchOne if op.error.is_none() => {
-                let bytes = &op.local.buffer[..op.local.len];
-                value = bytemuck::try_pod_read_unaligned::<u32>(bytes)
-                    .map_or_else(|_| bytemuck::pod_read_unaligned(bytes), u64::from);
+                value = fetched(&op.local.buffer[..op.local.len])
             }
             Role::Receive { ack } => {
                 value = op.local.len as u64;

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use super::link::LinkId;
-use crate::driver::{Local, Registration};
+use crate::driver::{Driver, Local, Registration};
+use crate::job::Inbox;
 use crate::memory::{Chunk, Span};
 use crate::{Buffer, Result};
 
@@ -40,6 +41,33 @@ impl Staging {
         }
         span.into_buffer()
     }
+
+    /// The registration that covers a library buffer, with a driver that has RMA.
+    #[inline]
+    pub(super) fn registration(
+        &mut self,
+        driver: &mut dyn Driver,
+        inbox: &Arc<Inbox>,
+        buffer: &Buffer,
+    ) -> Option<Registration> {
+        let chunk = buffer.chunk()?;
+        if let Some(&(_, registration)) = self.chunks.get(&chunk.id) {
+            return registration;
+        }
+        chunk.users.add(inbox);
+        // SAFETY: the entry keeps the chunk until it has been deregistered.
+        let registration = unsafe { driver.register(chunk.segment.memory(), false) }.ok();
+        self.chunks.insert(chunk.id, (chunk.clone(), registration));
+        registration
+    }
+}
+
+impl Span {
+    /// The first `len` bytes of a buffer from `Engine::stage`.
+    #[inline]
+    pub(super) fn staged(buffer: Buffer, len: usize) -> Self {
+        Span { len, staged: true, ..Span::whole(buffer, false) }
+    }
 }
 
 impl Engine {
@@ -55,7 +83,7 @@ impl Engine {
     /// A span of `len` bytes that is recycled when its operation is over.
     #[inline]
     pub(super) fn staged_span(&mut self, len: usize) -> Result<Span> {
-        Ok(Span { len, staged: true, ..Span::whole(self.stage(len)?, false) })
+        Ok(Span::staged(self.stage(len)?, len))
     }
 
     /// Describes `len` bytes at `start` in the operation's own or side buffer to the driver.
@@ -74,16 +102,10 @@ impl Engine {
             return None;
         }
         let start = NonNull::new(buffer.as_raw().wrapping_add(offset))?;
-        let chunk = buffer.chunk().filter(|_| self.links[link].limits.rma);
-        let registration = chunk.and_then(|chunk| {
-            let entry = self.staging.chunks.entry(chunk.id).or_insert_with(|| {
-                chunk.users.add(&self.inbox);
-                // SAFETY: the entry keeps the chunk until it has been deregistered.
-                let registered = unsafe { self.driver.register(chunk.segment.memory(), false) };
-                (chunk.clone(), registered.ok())
-            });
-            entry.1
-        });
+        let registration = match self.links[link].limits.rma {
+            true => self.staging.registration(&mut *self.driver, &self.inbox, buffer),
+            false => None,
+        };
         Some(Local { start, len, registration })
     }
 

@@ -16,11 +16,16 @@ impl<T> Table<T> {
 
     #[inline]
     pub(super) fn insert(&mut self, value: T) -> u64 {
-        self.serial = self.serial.wrapping_add(1).max(1);
-        let entry = self.entries.vacant_entry();
-        let id = u64::from(self.serial) << 32 | entry.key() as u64;
-        entry.insert((id, value));
+        let id = self.next_id();
+        self.serial = (id >> 32) as u32;
+        self.entries.insert((id, value));
         id
+    }
+
+    /// What `insert` returns next, unless something is removed first.
+    #[inline]
+    pub(super) fn next_id(&self) -> u64 {
+        u64::from(self.serial.wrapping_add(1).max(1)) << 32 | self.entries.vacant_key() as u64
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod holders;
 mod mapped;
 mod native;
 mod ordering;
+mod prompt;
 mod queue;
 mod routes;
 mod serve;
@@ -67,6 +68,13 @@ impl OriginSide {
 
     pub(super) fn has_queued(&self) -> bool {
         !self.queue.is_empty()
+    }
+
+    /// How many native writes the answer to the last one, a fetching update, shows to be visible.
+    /// It says nothing of earlier ones.
+    #[inline]
+    fn confirmed_by_fetch(&self) -> u64 {
+        if self.confirmed.native + 1 == self.written.native { self.written.native } else { 0 }
     }
 
     pub(super) fn has_unconfirmed_writes(&self) -> bool {

@@ -49,14 +49,10 @@ impl Engine {
         if !self.links[link].ready {
             return false;
         }
-        if let Use::Atomic { fetch: true, .. } = access.what {
-            // Its answer shows that it has been applied, but says nothing of earlier writes.
-            let origin = &self.links[link].origin;
-            let alone =
-                origin.confirmed.native + 1 == origin.written.native && access.what.writes();
-            if let Some(op) = self.operations.get(id).filter(|_| alone) {
-                op.confirms.native = origin.written.native;
-            }
+        if let Use::Atomic { fetch: true, .. } = access.what
+            && let Some(op) = self.operations.get(id).filter(|_| access.what.writes())
+        {
+            op.confirms.native = self.links[link].origin.confirmed_by_fetch();
         }
         access.level == Level::Local || access.signal.is_some() || self.issue_native_flush(link, id)
     }

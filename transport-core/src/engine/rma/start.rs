@@ -27,6 +27,18 @@ impl Signal {
     }
 }
 
+impl Atomic {
+    /// Writes the operand followed by the value to compare with, as a vector of one has them.
+    #[inline]
+    pub(super) fn write_operands(&self, to: &mut [u8]) {
+        let Atomic { operand, compare, .. } = *self;
+        match self.element.size() {
+            4 => to[..8].copy_from_slice(bytemuck::bytes_of(&[operand as u32, compare as u32])),
+            _ => to[..16].copy_from_slice(bytemuck::bytes_of(&[operand, compare])),
+        }
+    }
+}
+
 impl Engine {
     #[inline(always)]
     pub(in crate::engine) fn put_if_mapped(&mut self, to: &Remote, data: &[u8]) -> bool {
@@ -173,19 +185,18 @@ impl Engine {
         notify: Notify,
     ) -> Start {
         atomic.fetch |= atomic.op == AtomicOp::Read;
+        if let Some(start) = self.atomic_promptly(&at, &atomic, notify) {
+            return start;
+        }
         let len = atomic.element.size();
         let operands = self.stage_operand(&atomic)?;
         let result = if atomic.fetch { self.staged_span(len)? } else { Span::default() };
         self.request(Access::new(at, None, atomic.as_use(), len), result, Some(operands), notify)
     }
 
-    /// The operand followed by the value to compare with, as a vector of one has them.
     fn stage_operand(&mut self, atomic: &Atomic) -> Result<Buffer> {
-        let (mut staged, Atomic { operand, compare, .. }) = (self.stage(16)?, *atomic);
-        match atomic.element.size() {
-            4 => staged[..8].copy_from_slice(bytemuck::bytes_of(&[operand as u32, compare as u32])),
-            _ => staged[..16].copy_from_slice(bytemuck::bytes_of(&[operand, compare])),
-        }
+        let mut staged = self.stage(16)?;
+        atomic.write_operands(&mut staged);
         Ok(staged)
     }
 
