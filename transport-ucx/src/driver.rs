@@ -16,7 +16,7 @@ use transport_core::{Result, error};
 use ucx_sys::*;
 
 use crate::mailbox::{self, Mailbox};
-use crate::memory::{Key, Registered, Segments};
+use crate::memory::{KeptKeys, Key, Registered, Segments};
 use crate::packets::PACKET;
 use crate::seal::{seal, unseal};
 use crate::settings;
@@ -31,6 +31,7 @@ const PATIENCE: u32 = 256;
 const PID_SHIFT: u32 = 42;
 
 /// A connected peer.
+#[derive(Default)]
 pub(crate) struct Link {
     pub endpoint: ucp_ep_h,
     /// For RMA and atomics; often the same.
@@ -40,6 +41,7 @@ pub(crate) struct Link {
     pub reserved: Option<Vec<u8>>,
     /// Its packets that UCX still holds.
     pub unsent: usize,
+    pub kept_keys: KeptKeys,
     failed: bool,
 }
 
@@ -89,9 +91,11 @@ pub(crate) struct UcxDriver {
     pub registrations: Slab<Registered>,
     pub keys: Slab<Key>,
     /// Failures, which wait until the packets that came before them have been handed on.
-    pub bad_news: VecDeque<Event>,
+    bad_news: VecDeque<Event>,
     /// How many more busy polls they wait.
     patience: u32,
+    /// Whether polls have `watch_trouble` to do.
+    troubled: bool,
     /// Whether UCX refused to sleep, and has done nothing since.
     restless: bool,
     unjammer: Option<Unjammer>,
@@ -126,6 +130,7 @@ impl UcxDriver {
             keys: Slab::new(),
             bad_news: VecDeque::new(),
             patience: PATIENCE,
+            troubled: false,
             restless: false,
             unjammer: Unjammer::find(&address),
         })
@@ -139,11 +144,33 @@ impl UcxDriver {
                 "" => "reach it".into(),
                 devices => format!("reach it through {devices}"),
             };
-            self.bad_news.push_back(Event::PeerFailed(peer, self.worker.failure(status, &doing)));
+            self.break_news(Event::PeerFailed(peer, self.worker.failure(status, &doing)));
         }
     }
 
+    /// Queues an event behind the packets that have yet to be handed on.
+    pub fn break_news(&mut self, news: Event) {
+        self.bad_news.push_back(news);
+        self.troubled = true;
+    }
+
+    /// What a poll does besides while there is bad news, or the queue may be jammed.
+    #[cold]
+    fn watch_trouble(&mut self, busy: bool) {
+        let unjammer = self.unjammer.as_mut().filter(|each| each.is_watching());
+        self.troubled = unjammer.is_some() || !self.bad_news.is_empty();
+        if let Some(unjammer) = unjammer {
+            unjammer.watch(self.links.iter().map(|(_, link)| link.pid()));
+        }
+        self.patience = match (self.bad_news.is_empty(), busy) {
+            (true, _) => PATIENCE,
+            (false, true) => self.patience.saturating_sub(1),
+            (false, false) => 0,
+        };
+    }
+
     /// Every event but a packet.
+    #[inline(never)]
     fn next_ending(&mut self) -> Option<Event> {
         while let Some((raw, status)) = { self.mailbox.open().finished.pop_front() } {
             let Some(Request { peer, work }) = self.requests.remove(&raw) else { continue };
@@ -192,8 +219,7 @@ unsafe impl Driver for UcxDriver {
         let rma_endpoint = if context.separate_rma { reach(Recovery::None) } else { Ok(endpoint) };
         // SAFETY: the endpoint has just been made.
         let rma_endpoint = rma_endpoint.inspect_err(|_| unsafe { worker.close(endpoint) })?;
-        let link =
-            Link { endpoint, rma_endpoint, identity, reserved: None, unsent: 0, failed: false };
+        let link = Link { endpoint, rma_endpoint, identity, ..Link::default() };
         Ok((Peer(self.links.insert(link) as u32), self.limits))
     }
 
@@ -201,6 +227,7 @@ unsafe impl Driver for UcxDriver {
         let Some(mut link) = self.links.try_remove(peer.0 as usize) else { return };
         self.unsent -= link.unsent;
         self.spare_buffers.extend(link.reserved.take());
+        link.kept_keys.clear();
         for (&raw, request) in self.requests.iter_mut().filter(|(_, each)| each.peer == Some(peer))
         {
             request.peer = None;
@@ -224,6 +251,7 @@ unsafe impl Driver for UcxDriver {
         }
         if let Some(unjammer) = &mut self.unjammer {
             unjammer.suspect(link.pid());
+            self.troubled = true;
         }
         self.mailbox.open().broken.retain(|(endpoint, _)| !link.has(*endpoint));
         self.bad_news.retain(|news| !matches!(news, Event::PeerFailed(whose, _) if *whose == peer));
@@ -237,25 +265,32 @@ unsafe impl Driver for UcxDriver {
         self.send_packet(peer, len);
     }
 
+    #[inline]
     fn poll(&mut self) {
-        self.mailbox.open().recycle();
         let busy = self.worker.progress();
         self.restless &= !busy;
-        if let Some(unjammer) = self.unjammer.as_mut().filter(|each| each.is_watching()) {
-            unjammer.watch(self.links.iter().map(|(_, link)| link.pid()));
+        if self.troubled {
+            self.watch_trouble(busy);
         }
-        self.patience = match (self.bad_news.is_empty(), busy) {
-            (true, _) => PATIENCE,
-            (false, true) => self.patience.saturating_sub(1),
-            (false, false) => 0,
-        };
     }
 
+    #[inline(never)]
     fn next_event(&mut self) -> Option<Event> {
         if let Some(packet) = self.next_packet() {
             return Some(packet);
         }
         if self.patience > 0 && self.mailbox.open().is_empty() { None } else { self.next_ending() }
+    }
+
+    fn poll_for_event(&mut self) -> Option<Event> {
+        self.poll();
+        let mail = self.mailbox.open();
+        if mail.is_empty() && !self.troubled {
+            mail.expect_packet();
+            return None;
+        }
+        drop(mail);
+        self.next_event()
     }
 
     fn has_unsent(&self) -> bool {

@@ -9,11 +9,16 @@ use std::slice;
 
 use ucx_sys::*;
 
+use crate::unjam::SLOT_BYTES;
+
 /// Bytes in a chunk of copied packets.
 const CHUNK: usize = 128 << 10;
 
 /// A shorter packet is copied sooner than UCX can lend it and take it back.
 const WORTH_BORROWING: usize = 512;
+
+/// From a packet's first byte in a slot of a shared-memory queue into that slot's second line.
+const TO_SECOND_LINE: usize = 32;
 
 /// A packet that has arrived.
 pub(crate) struct Arrival {
@@ -25,12 +30,14 @@ pub(crate) struct Arrival {
 /// What the callbacks have heard.
 #[derive(Default)]
 pub(crate) struct Mail {
-    pub arrivals: VecDeque<Arrival>,
+    arrivals: VecDeque<Arrival>,
     pub finished: VecDeque<(*mut c_void, ucs_status_t)>,
     pub broken: VecDeque<(ucp_ep_h, ucs_status_t)>,
     /// Copies of the packets that UCX does not lend. A chunk never grows, so they never move.
     chunks: Vec<Vec<u8>>,
     filling: usize,
+    /// Where the last packet lay that UCX did not offer to lend.
+    last_in_slot: usize,
 }
 
 impl Mail {
@@ -39,15 +46,30 @@ impl Mail {
         self.arrivals.is_empty() && self.finished.is_empty() && self.broken.is_empty()
     }
 
-    /// Reuses the room of the copies, unless one has yet to be handed on.
+    /// Asks for the second cache line of the next slot. UCX polls only the first, which no packet
+    /// fits in, and would fetch the two one after the other.
     #[inline]
-    pub fn recycle(&mut self) {
-        if self.arrivals.is_empty() {
-            self.chunks.iter_mut().take(self.filling + 1).for_each(Vec::clear);
-            self.filling = 0;
+    pub fn expect_packet(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch has no effect but on timing, whatever the address.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            let line = self.last_in_slot + SLOT_BYTES + TO_SECOND_LINE;
+            _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(line));
         }
     }
 
+    /// The next packet. Once there is none, the room of the copies is reused.
+    #[inline]
+    pub fn next_arrival(&mut self) -> Option<Arrival> {
+        self.arrivals.pop_front().or_else(|| {
+            self.chunks.iter_mut().take(self.filling + 1).for_each(Vec::clear);
+            self.filling = 0;
+            None
+        })
+    }
+
+    #[inline]
     fn copy(&mut self, packet: &[u8]) -> NonNull<[u8]> {
         loop {
             match self.chunks.get_mut(self.filling) {
@@ -133,8 +155,11 @@ pub(crate) unsafe extern "C" fn on_packet(
         return UCS_OK;
     }
     let data = NonNull::new(data.cast::<u8>()).unwrap_or(NonNull::dangling());
-    let borrowed =
-        len >= WORTH_BORROWING && attributes & u64::from(UCP_AM_RECV_ATTR_FLAG_DATA) != 0;
+    let lent = attributes & u64::from(UCP_AM_RECV_ATTR_FLAG_DATA) != 0;
+    if !lent {
+        mail.last_in_slot = data.addr().get();
+    }
+    let borrowed = lent && len >= WORTH_BORROWING;
     let bytes = if borrowed {
         NonNull::slice_from_raw_parts(data, len)
     } else {

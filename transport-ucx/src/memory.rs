@@ -1,6 +1,9 @@
 //! Memory that UCX allocates, registrations, and keys.
 
+use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -11,6 +14,11 @@ use ucx_sys::{UCS_OK, Ucx, ucp_rkey_h};
 use crate::driver::UcxDriver;
 use crate::seal::{seal, unseal};
 use crate::ucp::{Context, Mapping};
+
+/// How many of a peer's segments stay attached, and how long each may be. Their memory is not
+/// given back meanwhile, even if the peer frees it.
+const KEPT_KEYS: usize = 4;
+const KEPT_BYTES: usize = 64 << 20;
 
 /// The memory that a fabric has allocated. Peers on the host reach it directly, but only with
 /// the key of the mapping that allocated it.
@@ -29,7 +37,12 @@ unsafe impl Segment for Allocated {
 
 impl Segments {
     pub fn allocate(&self, context: &Arc<Context>, len: usize) -> Result<Box<dyn Segment>> {
-        let mapping = Arc::new(Mapping::allocate(context, len)?);
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(1);
+        let mut mapping = Mapping::allocate(context, len)?;
+        if len <= KEPT_BYTES {
+            mapping.serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        }
+        let mapping = Arc::new(mapping);
         if !mapping.memory().addr().get().is_multiple_of(4096) {
             return Err(error!(Fabric, "UCX allocated part of a page: check UCX_ALLOC_PRIO"));
         }
@@ -54,29 +67,44 @@ pub(crate) struct Registered {
     start: u64,
 }
 
-/// A key to a peer's memory. To be dropped after its transfers, and before its worker.
-pub(crate) struct Key {
+/// A `ucp_rkey_h`. To be dropped after its transfers, and before its worker.
+pub(crate) struct Unpacked {
     ucx: &'static Ucx,
-    pub raw: ucp_rkey_h,
+    raw: ucp_rkey_h,
+}
+
+impl Drop for Unpacked {
+    fn drop(&mut self) {
+        // SAFETY: the driver drops a key only when the type's description allows it.
+        unsafe { self.ucx.ucp_rkey_destroy(self.raw) }
+    }
+}
+
+/// The keys of a peer's segments that were unpacked last, by [`Mapping::serial`]. Each attachment
+/// of a segment takes its page faults anew, which is far slower than a copy.
+pub(crate) type KeptKeys = VecDeque<(u64, Rc<Unpacked>)>;
+
+/// A key to a peer's registration.
+pub(crate) struct Key {
+    unpacked: Rc<Unpacked>,
     /// The address of the registration in the peer.
     pub start: u64,
-    pub peer: Peer,
+    peer: Peer,
 }
 
 impl Key {
+    #[inline]
+    pub fn raw(&self) -> ucp_rkey_h {
+        self.unpacked.raw
+    }
+
     /// Where the registration lies in this process, if UCX has attached its memory.
     pub fn address(&self) -> Option<NonNull<u8>> {
         let mut address = ptr::null_mut();
         // SAFETY: the key is live, and `start` lies in its memory.
-        let status = unsafe { self.ucx.ucp_rkey_ptr(self.raw, self.start, &mut address) };
+        let status =
+            unsafe { self.unpacked.ucx.ucp_rkey_ptr(self.raw(), self.start, &mut address) };
         NonNull::new(address.cast()).filter(|_| status == UCS_OK)
-    }
-}
-
-impl Drop for Key {
-    fn drop(&mut self) {
-        // SAFETY: the driver drops a key only when the type's description allows it.
-        unsafe { self.ucx.ucp_rkey_destroy(self.raw) }
     }
 }
 
@@ -94,17 +122,29 @@ impl UcxDriver {
     }
 
     pub(crate) fn pack_key(&self, registration: Registration) -> Result<Vec<u8>> {
-        let registered = &self.registrations[registration.0 as usize];
-        Ok(seal(registered.start, &registered.mapping.pack_key()?))
+        let Registered { mapping, start } = &self.registrations[registration.0 as usize];
+        Ok(seal(*start, &[&mapping.serial.to_le_bytes()[..], &mapping.pack_key()?].concat()))
     }
 
     pub(crate) fn unpack_key(&mut self, peer: Peer, key: &[u8]) -> Result<RemoteKey> {
-        let (start, packed) = unseal(key)
+        let (start, (serial, packed)) = unseal(key)
+            .and_then(|(start, rest)| Some((start, rest.split_first_chunk()?)))
             .ok_or_else(|| error!(Invalid, "these {} bytes are no key of UCX's", key.len()))?;
-        // SAFETY: the endpoint is open, and the seal shows that the key is as a driver packed it.
-        let raw =
-            unsafe { self.worker.unpack_key(self.links[peer.0 as usize].rma_endpoint, packed) }?;
-        Ok(RemoteKey(self.keys.insert(Key { ucx: self.worker.ucx, raw, start, peer }) as u32))
+        let (link, serial) = (&mut self.links[peer.0 as usize], u64::from_le_bytes(*serial));
+        let kept = link.kept_keys.iter().position(|&(each, _)| each == serial);
+        let unpacked = match kept.and_then(|index| link.kept_keys.remove(index)) {
+            Some((_, unpacked)) => unpacked,
+            None => {
+                // SAFETY: the endpoint is open, and the seal shows that a driver packed the key.
+                let raw = unsafe { self.worker.unpack_key(link.rma_endpoint, packed) }?;
+                Rc::new(Unpacked { ucx: self.worker.ucx, raw })
+            }
+        };
+        if serial != 0 {
+            link.kept_keys.push_front((serial, unpacked.clone()));
+            link.kept_keys.truncate(KEPT_KEYS);
+        }
+        Ok(RemoteKey(self.keys.insert(Key { unpacked, start, peer }) as u32))
     }
 
     /// Takes a peer's keys out of the table.

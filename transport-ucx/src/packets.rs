@@ -85,14 +85,14 @@ impl UcxDriver {
     #[inline]
     pub(crate) fn next_packet(&mut self) -> Option<Event> {
         self.return_packet();
-        let arrival = self.mailbox.open().arrivals.pop_front()?;
+        let arrival = self.mailbox.open().next_arrival()?;
         self.borrowed = arrival.borrowed.then_some(arrival.bytes.cast());
         Some(Event::Packet(arrival.bytes))
     }
 
     /// Gives the last packet back to UCX, if it was borrowed.
     #[inline]
-    pub(crate) fn return_packet(&mut self) {
+    fn return_packet(&mut self) {
         if let Some(data) = self.borrowed.take() {
             // SAFETY: the callback kept this data, and the core has finished with it.
             unsafe { self.worker.ucx.ucp_am_data_release(self.worker.raw(), data.as_ptr().cast()) }

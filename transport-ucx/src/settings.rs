@@ -50,16 +50,24 @@ fn tuning(wire: Wire) -> &'static [Setting] {
 }
 
 pub(crate) fn limits(wire: Wire) -> Limits {
-    // Up to this size, copying a message into a packet costs less than announcing it. It is within
-    // one of UCX's segments. An early send under the rendezvous threshold waits in the receiver's
-    // memory, which comes to about 4 MiB for each peer at most.
-    let (max_packet, early_bulk) = match wire {
-        Wire::SharedMemory => (12 << 10, 32),
-        Wire::Tcp => (96 << 10, 16),
-        Wire::Rdma => (8 << 10, 32),
+    // Up to `max_packet`, copying a message into a packet costs less than announcing it, and it is
+    // within one of UCX's segments. An early send under the rendezvous threshold waits in the
+    // receiver's memory, which comes to about 4 MiB for each peer at most.
+    let (max_packet, stream_packet, early_bulk) = match wire {
+        Wire::SharedMemory => (32 << 10, 12 << 10, 32),
+        Wire::Tcp => (96 << 10, 96 << 10, 16),
+        Wire::Rdma => (8 << 10, 8 << 10, 32),
     };
-    let mapped_keys = wire == Wire::SharedMemory;
-    Limits { rma: true, mapped_keys, bulk: true, early_bulk, ..Limits::packets(max_packet) }
+    Limits {
+        stream_packet,
+        // An early send needs no round trip either, and one copy fewer.
+        max_pushed: 0,
+        rma: true,
+        mapped_keys: wire == Wire::SharedMemory,
+        bulk: true,
+        early_bulk,
+        ..Limits::packets(max_packet)
+    }
 }
 
 /// A `ucp_config_t`.

@@ -108,7 +108,7 @@ impl UcxDriver {
     #[inline]
     fn locate(&self, far: Far) -> (u64, ucp_rkey_h) {
         let key = &self.keys[far.key.0 as usize];
-        (key.start + far.offset, key.raw)
+        (key.start + far.offset, key.raw())
     }
 
     /// Saves UCX from registering memory again.
@@ -162,7 +162,7 @@ impl UcxDriver {
             self.fail(peer, status);
         }
         let error = self.worker.failure(status, "complete a transfer");
-        self.bad_news.push_back(Event::Completed(token, Err(error)));
+        self.break_news(Event::Completed(token, Err(error)));
     }
 
     /// Throws away the bulk sends of a departed driver for which no receive was started.

@@ -97,6 +97,8 @@ pub struct Mapping {
     context: Arc<Context>,
     raw: ucp_mem_h,
     memory: NonNull<[u8]>,
+    /// Tells it from the process's other mappings, if peers may keep its key; otherwise 0.
+    pub(crate) serial: u64,
 }
 
 // SAFETY: it belongs to the context, which locks, and never changes.
@@ -143,7 +145,7 @@ impl Mapping {
         let start = NonNull::new(start).or(NonNull::new(found.address.cast()));
         let start = start.ok_or_else(|| error!(Invalid, "UCX cannot map {len} bytes"))?;
         let memory = NonNull::slice_from_raw_parts(start, len);
-        Ok(Mapping { context: context.clone(), raw, memory })
+        Ok(Mapping { context: context.clone(), raw, memory, serial: 0 })
     }
 
     /// The memory.

@@ -10,9 +10,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::{Duration, Instant};
 
-/// The queue's slots and their size, which the settings must agree with.
+/// The queue's slots and their size, which the settings must agree with. A slot holds the packet
+/// of any immediate message, which saves both ends from going to a buffer elsewhere.
 pub(crate) const SLOTS: u64 = 128;
-pub(crate) const SLOT_BYTES: usize = 128;
+pub(crate) const SLOT_BYTES: usize = 1152;
 
 // Offsets in the segment.
 const HEAD: usize = 0;
