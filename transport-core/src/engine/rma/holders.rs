@@ -133,7 +133,7 @@ impl Engine {
             // SAFETY: `served` keeps the region's memory until it has been deregistered.
             served.registration = unsafe { register(&mut *self.driver, memory) };
         }
-        let may_map = self.links[link].limits.mapped_keys
+        let may_map = self.job.info().limits.mapped_keys
             && buffer.is_some_and(|buffer| buffer.chunk().is_some());
         served.holders.entry(link).or_default();
         let words = [id, served.region.handle.len, served.region.handle.rights.0];
