@@ -311,6 +311,11 @@ pub unsafe trait Driver: Send {
         self.next_event()
     }
 
+    /// Applies the peers' writes and atomics that have arrived, for a fabric that does so in `poll`
+    /// without checking their keys. The core calls it before it reuses memory of which a departed
+    /// peer had the key. Any events wait for the next `poll`.
+    fn drain(&mut self) {}
+
     /// Whether committed packets have yet to leave this process. `close` waits for them.
     fn has_unsent(&self) -> bool {
         false

@@ -27,6 +27,9 @@ use crate::unjam::Unjammer;
 /// How many busy polls bad news waits, at most, for what arrived before it.
 const PATIENCE: u32 = 256;
 
+/// Enough polls to empty a queue or a socket's buffer, where other peers keep the worker busy.
+const DRAINING_POLLS: u32 = 4096;
+
 /// Where an identity holds its process id, which has at most 22 bits.
 const PID_SHIFT: u32 = 42;
 
@@ -34,8 +37,10 @@ const PID_SHIFT: u32 = 42;
 #[derive(Default)]
 pub(crate) struct Link {
     pub endpoint: ucp_ep_h,
-    /// For RMA and atomics; often the same.
-    pub rma_endpoint: ucp_ep_h,
+    /// For atomics; often the same.
+    pub atomic_endpoint: ucp_ep_h,
+    /// The atomics on an endpoint of their own that have not been answered.
+    pub unanswered: usize,
     /// Its driver's [`UcxDriver::identity`].
     pub identity: u64,
     pub reserved: Option<Vec<u8>>,
@@ -47,7 +52,7 @@ pub(crate) struct Link {
 
 impl Link {
     fn has(&self, endpoint: ucp_ep_h) -> bool {
-        endpoint == self.endpoint || endpoint == self.rma_endpoint
+        endpoint == self.endpoint || endpoint == self.atomic_endpoint
     }
 
     fn pid(&self) -> u32 {
@@ -66,10 +71,20 @@ pub(crate) enum Work {
     Packet(Vec<u8>),
     Transfer {
         token: u64,
-        is_receive: bool,
+        kind: Kind,
     },
     /// The closing of an endpoint whose transfers may still use these keys.
     Close(Vec<Key>),
+}
+
+/// What a transfer needs besides its event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Plain,
+    /// It belongs to the worker, so closing the endpoint would leave it posted.
+    Receive,
+    /// It counts in [`Link::unanswered`].
+    SeparateAtomic,
 }
 
 pub(crate) struct UcxDriver {
@@ -176,6 +191,9 @@ impl UcxDriver {
             let Some(Request { peer, work }) = self.requests.remove(&raw) else { continue };
             // SAFETY: the request has finished, and has left the table.
             unsafe { self.worker.ucx.ucp_request_free(raw) };
+            if let (Some(peer), Work::Transfer { kind: Kind::SeparateAtomic, .. }) = (peer, &work) {
+                self.links[peer.0 as usize].unanswered -= 1;
+            }
             match work {
                 Work::Packet(buffer) => self.packet_left(peer, buffer, status),
                 Work::Transfer { token, .. } if status == UCS_OK => {
@@ -216,10 +234,11 @@ unsafe impl Driver for UcxDriver {
             })
         };
         let endpoint = reach(Recovery::Full)?;
-        let rma_endpoint = if context.separate_rma { reach(Recovery::None) } else { Ok(endpoint) };
+        let atomic_endpoint =
+            if context.separate_atomics { reach(Recovery::None) } else { Ok(endpoint) };
         // SAFETY: the endpoint has just been made.
-        let rma_endpoint = rma_endpoint.inspect_err(|_| unsafe { worker.close(endpoint) })?;
-        let link = Link { endpoint, rma_endpoint, identity, ..Link::default() };
+        let atomic_endpoint = atomic_endpoint.inspect_err(|_| unsafe { worker.close(endpoint) })?;
+        let link = Link { endpoint, atomic_endpoint, identity, ..Link::default() };
         Ok((Peer(self.links.insert(link) as u32), self.limits))
     }
 
@@ -231,8 +250,7 @@ unsafe impl Driver for UcxDriver {
         for (&raw, request) in self.requests.iter_mut().filter(|(_, each)| each.peer == Some(peer))
         {
             request.peer = None;
-            // A receive belongs to the worker, so closing the endpoint would leave it posted.
-            if matches!(request.work, Work::Transfer { is_receive: true, .. }) {
+            if matches!(request.work, Work::Transfer { kind: Kind::Receive, .. }) {
                 // SAFETY: a request in the table has not been freed.
                 unsafe { self.worker.ucx.ucp_request_cancel(self.worker.raw(), raw) };
             }
@@ -241,10 +259,11 @@ unsafe impl Driver for UcxDriver {
         // SAFETY: the endpoint has left the table.
         unsafe { self.worker.close(link.endpoint) };
         let keys = self.take_keys(peer);
-        if link.rma_endpoint != link.endpoint {
+        if link.atomic_endpoint != link.endpoint {
             let params = self.mailbox.params();
             // SAFETY: as above.
-            let closing = unsafe { self.worker.ucx.ucp_ep_close_nbx(link.rma_endpoint, &params) };
+            let closing =
+                unsafe { self.worker.ucx.ucp_ep_close_nbx(link.atomic_endpoint, &params) };
             if let Started::Request(request) = closing.into() {
                 self.requests.insert(request, Request { peer: None, work: Work::Close(keys) });
             }
@@ -291,6 +310,10 @@ unsafe impl Driver for UcxDriver {
         }
         drop(mail);
         self.next_event()
+    }
+
+    fn drain(&mut self) {
+        let _ = (0..DRAINING_POLLS).all(|_| self.worker.progress());
     }
 
     fn has_unsent(&self) -> bool {

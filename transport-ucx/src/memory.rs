@@ -1,5 +1,6 @@
 //! Memory that UCX allocates, registrations, and keys.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
@@ -9,11 +10,11 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use transport_core::driver::{Peer, Registration, RemoteKey, Segment};
 use transport_core::{Result, error};
-use ucx_sys::{UCS_OK, Ucx, ucp_rkey_h};
+use ucx_sys::{UCS_OK, Ucx, ucp_ep_h, ucp_rkey_h};
 
 use crate::driver::UcxDriver;
 use crate::seal::{seal, unseal};
-use crate::ucp::{Context, Mapping};
+use crate::ucp::{Context, Mapping, Worker};
 
 /// How many of a peer's segments stay attached, and how long each may be. Their memory is not
 /// given back meanwhile, even if the peer frees it.
@@ -67,16 +68,21 @@ pub(crate) struct Registered {
     start: u64,
 }
 
-/// A `ucp_rkey_h`. To be dropped after its transfers, and before its worker.
+/// The `ucp_rkey_h` of a mapping. To be dropped after its transfers, and before its worker.
 pub(crate) struct Unpacked {
     ucx: &'static Ucx,
     raw: ucp_rkey_h,
+    packed: Vec<u8>,
+    /// For a separate endpoint of atomics, once one has been started.
+    for_atomics: Cell<Option<ucp_rkey_h>>,
 }
 
 impl Drop for Unpacked {
     fn drop(&mut self) {
-        // SAFETY: the driver drops a key only when the type's description allows it.
-        unsafe { self.ucx.ucp_rkey_destroy(self.raw) }
+        for raw in [self.raw].into_iter().chain(self.for_atomics.get()) {
+            // SAFETY: the driver drops a key only when the type's description allows it.
+            unsafe { self.ucx.ucp_rkey_destroy(raw) }
+        }
     }
 }
 
@@ -96,6 +102,18 @@ impl Key {
     #[inline]
     pub fn raw(&self) -> ucp_rkey_h {
         self.unpacked.raw
+    }
+
+    /// # Safety
+    /// The endpoint must be the open one for atomics of the key's peer.
+    #[inline]
+    pub unsafe fn for_atomics(&self, worker: &Worker, endpoint: ucp_ep_h) -> Result<ucp_rkey_h> {
+        let Unpacked { packed, for_atomics, .. } = &*self.unpacked;
+        if let Some(raw) = for_atomics.get() {
+            return Ok(raw);
+        }
+        // SAFETY: the caller's promise. These bytes have been unpacked before.
+        unsafe { worker.unpack_key(endpoint, packed) }.inspect(|&raw| for_atomics.set(Some(raw)))
     }
 
     /// Where the registration lies in this process, if UCX has attached its memory.
@@ -136,8 +154,9 @@ impl UcxDriver {
             Some((_, unpacked)) => unpacked,
             None => {
                 // SAFETY: the endpoint is open, and the seal shows that a driver packed the key.
-                let raw = unsafe { self.worker.unpack_key(link.rma_endpoint, packed) }?;
-                Rc::new(Unpacked { ucx: self.worker.ucx, raw })
+                let raw = unsafe { self.worker.unpack_key(link.endpoint, packed) }?;
+                let (ucx, packed) = (self.worker.ucx, packed.to_vec());
+                Rc::new(Unpacked { ucx, raw, packed, for_atomics: Cell::new(None) })
             }
         };
         if serial != 0 {

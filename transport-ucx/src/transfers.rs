@@ -7,7 +7,7 @@ use transport_core::driver::{Event, Far, Label, Local, Peer, Posted, Transfer};
 use transport_core::{AtomicOp, AtomicType, Result, error};
 use ucx_sys::*;
 
-use crate::driver::{Request, UcxDriver, Work};
+use crate::driver::{Kind, Request, UcxDriver, Work};
 
 /// The bits of a tag that hold the slot. The rest are the sending driver's identity: a label's
 /// sender may be reused, and would then match what an earlier peer left behind.
@@ -49,7 +49,8 @@ impl UcxDriver {
         token: u64,
     ) -> Result<Posted> {
         let (ucx, link) = (self.worker.ucx, &self.links[peer.0 as usize]);
-        let (endpoint, mut params) = (link.rma_endpoint, self.mailbox.params());
+        let (endpoint, mut params) = (link.endpoint, self.mailbox.params());
+        let mut kind = Kind::Plain;
         // SAFETY: the endpoint is open and the keys are its own. The caller keeps the memory valid
         // until the request has finished.
         let started = unsafe {
@@ -64,30 +65,38 @@ impl UcxDriver {
                     self.name_mapping(to, &mut params);
                     ucx.ucp_get_nbx(endpoint, first_byte(to), to.len, address, key, &params)
                 }
+                Transfer::Flush if link.unanswered > 0 => return Ok(Posted::Retry),
                 Transfer::Flush => ucx.ucp_ep_flush_nbx(endpoint, &params),
                 Transfer::Atomic { element, op, operands, compares, results, target } => {
                     let opcode =
                         opcode(element, op).filter(|_| operands.len == element.size()).ok_or_else(
                             || error!(Unsupported, "UCX has no such {op:?} of {element:?}"),
                         )?;
-                    let (operand, reply) = self.atomic_buffers(op, operands, compares, results);
+                    let (operand, mut reply) = self.atomic_buffers(op, operands, compares, results);
+                    let (address, mut key) = self.locate(target);
+                    if link.atomic_endpoint != endpoint {
+                        // A flush of the other endpoint would miss it, so it waits for an answer.
+                        (kind, reply) = (Kind::SeparateAtomic, reply.or(Some(self.mailbox.sink())));
+                        key = self.keys[target.key.0 as usize]
+                            .for_atomics(&self.worker, link.atomic_endpoint)?;
+                    }
                     params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
                     params.datatype = ucp_dt_make_contig(operands.len);
                     if let Some(reply) = reply {
                         params.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
                         params.reply_buffer = reply;
                     }
-                    let (address, key) = self.locate(target);
+                    let endpoint = link.atomic_endpoint;
                     ucx.ucp_atomic_op_nbx(endpoint, opcode, operand, 1, address, key, &params)
                 }
                 Transfer::Send(from, label) => {
                     let tag = tag(self.identity, label);
                     self.name_mapping(from, &mut params);
-                    ucx.ucp_tag_send_nbx(link.endpoint, first_byte(from), from.len, tag, &params)
+                    ucx.ucp_tag_send_nbx(endpoint, first_byte(from), from.len, tag, &params)
                 }
                 Transfer::Receive(to, label) => {
                     let (worker, tag) = (self.worker.raw(), tag(link.identity, label));
-                    params = self.mailbox.receive_params();
+                    (kind, params) = (Kind::Receive, self.mailbox.receive_params());
                     self.name_mapping(to, &mut params);
                     ucx.ucp_tag_recv_nbx(worker, first_byte(to), to.len, tag, !0, &params)
                 }
@@ -96,8 +105,8 @@ impl UcxDriver {
         match started.into() {
             Started::Done => return Ok(Posted::Done),
             Started::Request(request) => {
-                let is_receive = matches!(transfer, Transfer::Receive(..));
-                let work = Work::Transfer { token, is_receive };
+                self.links[peer.0 as usize].unanswered += usize::from(kind == Kind::SeparateAtomic);
+                let work = Work::Transfer { token, kind };
                 self.requests.insert(request, Request { peer: Some(peer), work });
             }
             Started::Failed(status) => self.transfer_failed(Some(peer), token, status),
@@ -126,7 +135,7 @@ impl UcxDriver {
     /// Each `Local` must be valid for one element.
     #[inline]
     unsafe fn atomic_buffers(
-        &mut self,
+        &self,
         op: AtomicOp,
         operands: Local,
         compares: Option<Local>,

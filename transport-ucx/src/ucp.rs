@@ -30,8 +30,8 @@ pub enum Recovery {
 pub struct Context {
     pub(crate) ucx: &'static Ucx,
     pub(crate) selection: Selection,
-    /// Whether RMA and atomics go through a second endpoint, of [`Recovery::None`].
-    pub(crate) separate_rma: bool,
+    /// Whether atomics go through a second endpoint, of [`Recovery::None`].
+    pub(crate) separate_atomics: bool,
     raw: ucp_context_h,
 }
 
@@ -55,7 +55,7 @@ impl Context {
         let config = Config::tuned(ucx, &selection)?;
         let mut context = Self::new(ucx, &config, selection, UCP_FEATURE_WAKEUP)?;
         // Such endpoints cannot be closed for good, so they would pile up as guests come and go.
-        context.separate_rma = settings::has_new_protocols(ucx) && !options.guests;
+        context.separate_atomics = settings::has_new_protocols(ucx) && !options.guests;
         Ok(Arc::new(context))
     }
 
@@ -77,11 +77,11 @@ impl Context {
         set_up(ucx, &format!("open `{}`", selection.provider), || unsafe {
             ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config.raw, &mut raw)
         })?;
-        Ok(Context { ucx, selection, separate_rma: false, raw })
+        Ok(Context { ucx, selection, separate_atomics: false, raw })
     }
 
     pub(crate) fn has_atomics(&self) -> bool {
-        self.separate_rma || !settings::has_new_protocols(self.ucx)
+        self.separate_atomics || !settings::has_new_protocols(self.ucx)
     }
 }
 

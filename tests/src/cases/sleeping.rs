@@ -28,8 +28,8 @@ pub fn assert_idles(t: &mut impl Transport) {
 
 fn an_idle_rank_does_not_spin<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
     w.greet(t)?;
+    t.wait_for(|t| (t.stats().sleeps > 0).then_some(()))?;
     assert_idles(t);
-    assert!(t.stats().sleeps > 0);
     Ok(())
 }
 

@@ -5,14 +5,16 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use super::Engine;
 use super::link::LinkId;
 use super::mail::Chore;
 use super::operation::Operation;
 use crate::driver::Peer;
-use crate::job::LettingGo;
+use crate::job::{Inbox, LettingGo, Mail};
 use crate::memory::Span;
+use crate::region::Exposed;
 use crate::{Buffer, Departed, Endpoint, Error, ErrorKind, PeerEvent, Result};
 
 /// Polls in which to empty the fabric, where other peers keep filling it.
@@ -26,15 +28,37 @@ pub(super) struct Departures {
     pub(super) pending: bool,
     /// Those that handlers have not heard of yet.
     unannounced: Vec<Departed>,
-    /// Memory of failed operations, with the number of transfers that the driver still has on it.
-    orphans: FxHashMap<u64, (u32, [Option<Buffer>; 2])>,
+    orphans: FxHashMap<u64, Orphan>,
+    /// Regions that a departed peer's writes may still be on their way to.
+    keyed: Slab<Arc<Exposed>>,
+    /// Those of them whose last writes have arrived, but may not have been applied.
+    unused_keys: Vec<u64>,
+}
+
+/// What is left of a failed operation while the driver still has transfers of it.
+struct Orphan {
+    transfers: u32,
+    memory: [Option<Buffer>; 2],
+    /// The peer whose memory it may yet reach.
+    reaches: Option<Endpoint>,
+    /// Makes that peer keep the memory.
+    letting_go: Option<Arc<LettingGo>>,
+}
+
+/// Tells a context, as it is dropped, that a departed peer has stopped using a key.
+pub(super) struct KeyInUse(Arc<Inbox>, u64);
+
+impl Drop for KeyInUse {
+    fn drop(&mut self) {
+        self.0.push(Mail::KeyUnused(self.1));
+    }
 }
 
 impl Departures {
     pub(super) fn transfer_ended(&mut self, id: u64) {
-        if let Some((transfers, _)) = self.orphans.get_mut(&id) {
-            *transfers -= 1;
-            if *transfers == 0 {
+        if let Some(orphan) = self.orphans.get_mut(&id) {
+            orphan.transfers -= 1;
+            if orphan.transfers == 0 {
                 self.orphans.remove(&id);
             }
         }
@@ -42,7 +66,17 @@ impl Departures {
 
     /// Some fabrics cannot withdraw a transfer even when their driver is dropped.
     pub(super) fn leak_orphans(&mut self) {
-        self.orphans.drain().for_each(std::mem::forget);
+        self.orphans.drain().for_each(|(_, orphan)| std::mem::forget(orphan.memory));
+    }
+
+    /// Keeps a region's memory until the result has been dropped and the driver drained.
+    pub(super) fn key_in_use(&mut self, region: Arc<Exposed>, inbox: &Arc<Inbox>) -> KeyInUse {
+        KeyInUse(inbox.clone(), self.keyed.insert(region) as u64)
+    }
+
+    pub(super) fn note_unused_key(&mut self, number: u64) {
+        self.unused_keys.push(number);
+        self.pending = true;
     }
 
     pub(super) fn announced(&mut self, event: &PeerEvent) {
@@ -106,6 +140,12 @@ impl Engine {
         self.departures.pending = false;
         let due = std::mem::take(&mut self.departures.due);
         let known: Vec<_> = self.links.ids(|link| link.doom.is_some());
+        if !self.departures.unused_keys.is_empty() {
+            self.driver.drain();
+            for number in self.departures.unused_keys.drain(..) {
+                self.departures.keyed.remove(number as usize);
+            }
+        }
         for _ in 0..DRAINING_POLLS {
             if !self.poll_driver() {
                 break;
@@ -114,6 +154,11 @@ impl Engine {
         // A link that was doomed meanwhile waits for a draining of its own.
         for link in known {
             self.remove_link(link);
+        }
+        for orphan in self.departures.orphans.values_mut().filter(|o| o.letting_go.is_none()) {
+            let reached =
+                due.iter().filter(|due| orphan.reaches.is_some_and(|e| due.0.includes(e)));
+            orphan.letting_go = reached.filter_map(|due| due.1.clone()).next();
         }
         self.worked = true;
         self.chores.extend(
@@ -171,7 +216,13 @@ impl Engine {
         };
         let copy = (returned && self.closing.is_none()).then(|| copy_of(&buffer));
         let free = if op.in_driver > 0 {
-            self.departures.orphans.insert(id, (op.in_driver, [Some(buffer), op.side.take()]));
+            let orphan = Orphan {
+                transfers: op.in_driver,
+                memory: [Some(buffer), op.side.take()],
+                reaches: op.role.is_access().then(|| self.links[op.link].endpoint),
+                letting_go: None,
+            };
+            self.departures.orphans.insert(id, orphan);
             None
         } else {
             self.job.0.switchboard.keep_for(self.links[op.link].endpoint, buffer)

@@ -39,6 +39,7 @@ impl Engine {
                 }
                 Mail::Card(endpoint, card) => self.connect(endpoint, &card),
                 Mail::Departed(departed, letting_go) => self.note_departure(departed, letting_go),
+                Mail::KeyUnused(number) => self.departures.note_unused_key(number),
                 Mail::RegionFreed(id) => self.revoke(id),
                 Mail::ChunkRetired(id) => self.forget_chunk(id),
                 Mail::ClaimDropped(id) => self.drop_claim(id),

@@ -58,7 +58,7 @@ pub(super) enum Role {
 }
 
 impl Role {
-    fn is_access(self) -> bool {
+    pub(super) fn is_access(self) -> bool {
         matches!(self, Role::Put | Role::Get | Role::FetchOne)
     }
 

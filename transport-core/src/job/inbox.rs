@@ -19,6 +19,8 @@ pub(crate) enum Mail {
     Card(Endpoint, Arc<Card>),
     Arrived(Process),
     Departed(Departed, Option<Arc<LettingGo>>),
+    /// A departed peer has stopped using its key to a region, which has this number meanwhile.
+    KeyUnused(u64),
     RegionFreed(u64),
     ChunkRetired(u64),
     ClaimDropped(u64),

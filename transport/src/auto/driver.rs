@@ -197,6 +197,10 @@ unsafe impl Driver for AutoDriver {
         }
     }
 
+    fn drain(&mut self) {
+        self.sides.iter_mut().for_each(|side| side.driver.drain());
+    }
+
     fn has_unsent(&self) -> bool {
         self.sides.iter().any(|side| side.driver.has_unsent())
     }

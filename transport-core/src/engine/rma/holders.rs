@@ -198,14 +198,17 @@ impl Engine {
     /// Stops counting a link as a holder. What it can still reach is kept until it cannot.
     pub(in crate::engine) fn drop_holder(&mut self, link: LinkId) {
         let held = self.served.regions.iter_mut().filter_map(|(&id, served)| {
-            served.holders.remove(&link).map(|holder| (id, holder.pin, served.region.clone()))
+            let holder = served.holders.remove(&link)?;
+            let by_key = holder.pin.is_none() && served.registration.is_some();
+            Some((id, holder.pin, by_key, served.region.clone()))
         });
-        for (id, pin, region) in held.collect::<Vec<_>>() {
+        for (id, pin, by_key, region) in held.collect::<Vec<_>>() {
             if self.links[link].limits.lingering_rma {
                 std::mem::forget(region.clone());
             }
             self.forget_if_unheld(id);
-            self.job.0.switchboard.keep_for(self.links[link].endpoint, (pin, region));
+            let key = by_key.then(|| self.departures.key_in_use(region.clone(), &self.inbox));
+            self.job.0.switchboard.keep_for(self.links[link].endpoint, (pin, region, key));
         }
     }
 }
