@@ -109,6 +109,9 @@ pub(crate) struct UcxDriver {
     bad_news: VecDeque<Event>,
     /// How many more busy polls they wait.
     patience: u32,
+    /// Whether [`Mail::expect_packet`](mailbox::Mail::expect_packet) pays. It holds up the senders
+    /// of older versions.
+    prefetches: bool,
     /// Whether polls have `watch_trouble` to do.
     troubled: bool,
     /// Whether UCX refused to sleep, and has done nothing since.
@@ -145,6 +148,7 @@ impl UcxDriver {
             keys: Slab::new(),
             bad_news: VecDeque::new(),
             patience: PATIENCE,
+            prefetches: settings::has_new_protocols(context.ucx),
             troubled: false,
             restless: false,
             unjammer: Unjammer::find(&address),
@@ -305,7 +309,9 @@ unsafe impl Driver for UcxDriver {
         self.poll();
         let mail = self.mailbox.open();
         if mail.is_empty() && !self.troubled {
-            mail.expect_packet();
+            if self.prefetches {
+                mail.expect_packet();
+            }
             return None;
         }
         drop(mail);

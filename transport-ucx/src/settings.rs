@@ -26,7 +26,7 @@ const REQUIRED: &[Setting] = &[
 ];
 
 /// Whether UCX has its newer protocols. On an endpoint that survives its peer's death, those have
-/// no atomics, and no direct reads of shared memory.
+/// no atomics.
 pub(crate) fn has_new_protocols(ucx: &Ucx) -> bool {
     library::version(ucx) >= (1, 16, 0)
 }
@@ -54,7 +54,7 @@ pub(crate) fn limits(wire: Wire) -> Limits {
     // within one of UCX's segments. An early send under the rendezvous threshold waits in the
     // receiver's memory, which comes to about 4 MiB for each peer at most.
     let (max_packet, stream_packet, early_bulk) = match wire {
-        Wire::SharedMemory => (32 << 10, 12 << 10, 32),
+        Wire::SharedMemory => (20 << 10, 12 << 10, 32),
         Wire::Tcp => (96 << 10, 96 << 10, 16),
         Wire::Rdma => (8 << 10, 8 << 10, 32),
     };

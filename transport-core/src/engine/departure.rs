@@ -140,12 +140,6 @@ impl Engine {
         self.departures.pending = false;
         let due = std::mem::take(&mut self.departures.due);
         let known: Vec<_> = self.links.ids(|link| link.doom.is_some());
-        if !self.departures.unused_keys.is_empty() {
-            self.driver.drain();
-            for number in self.departures.unused_keys.drain(..) {
-                self.departures.keyed.remove(number as usize);
-            }
-        }
         for _ in 0..DRAINING_POLLS {
             if !self.poll_driver() {
                 break;
@@ -154,6 +148,14 @@ impl Engine {
         // A link that was doomed meanwhile waits for a draining of its own.
         for link in known {
             self.remove_link(link);
+        }
+        // The keys of a peer that is dead have just been reported unused.
+        self.check_mail();
+        if !self.departures.unused_keys.is_empty() {
+            self.driver.drain();
+            for number in self.departures.unused_keys.drain(..) {
+                self.departures.keyed.remove(number as usize);
+            }
         }
         for orphan in self.departures.orphans.values_mut().filter(|o| o.letting_go.is_none()) {
             let reached =
