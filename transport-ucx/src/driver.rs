@@ -37,8 +37,9 @@ const PID_SHIFT: u32 = 42;
 #[derive(Default)]
 pub(crate) struct Link {
     pub endpoint: ucp_ep_h,
-    /// For atomics; often the same.
-    pub atomic_endpoint: ucp_ep_h,
+    /// Where atomics need an endpoint of their own, the first of them makes it from the address.
+    atomic_endpoint: Option<ucp_ep_h>,
+    address: Vec<u8>,
     /// The atomics on an endpoint of their own that have not been answered.
     pub unanswered: usize,
     /// Its driver's [`UcxDriver::identity`].
@@ -52,7 +53,7 @@ pub(crate) struct Link {
 
 impl Link {
     fn has(&self, endpoint: ucp_ep_h) -> bool {
-        endpoint == self.endpoint || endpoint == self.atomic_endpoint
+        endpoint == self.endpoint || Some(endpoint) == self.atomic_endpoint
     }
 
     fn pid(&self) -> u32 {
@@ -155,6 +156,30 @@ impl UcxDriver {
         })
     }
 
+    /// # Safety
+    /// The address must be a worker's.
+    unsafe fn reach(&self, address: &[u8], recovery: Recovery) -> Result<ucp_ep_h> {
+        let on_failure =
+            ucp_err_handler { cb: Some(mailbox::on_broken), arg: self.mailbox.argument() };
+        // SAFETY: the caller's promise. The mailbox outlives the worker.
+        unsafe { self.worker.connect(address, recovery, on_failure) }.map_err(|cause| {
+            let Selection { provider, devices, .. } = &self.worker.context.selection;
+            cause.during(format!("on {provider} {}", devices.join(",")).trim())
+        })
+    }
+
+    /// The endpoint that carries a peer's atomics, where they need their own.
+    #[inline]
+    pub fn atomic_endpoint(&mut self, peer: Peer) -> Result<ucp_ep_h> {
+        let link = &self.links[peer.0 as usize];
+        if let Some(endpoint) = link.atomic_endpoint {
+            return Ok(endpoint);
+        }
+        // SAFETY: the link's first endpoint was made from this address.
+        let endpoint = unsafe { self.reach(&link.address, Recovery::None) }?;
+        Ok(*self.links[peer.0 as usize].atomic_endpoint.insert(endpoint))
+    }
+
     /// Queues the news that a peer has failed, once.
     #[cold]
     pub fn fail(&mut self, peer: Peer, status: ucs_status_t) {
@@ -227,22 +252,9 @@ unsafe impl Driver for UcxDriver {
     fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
         let (identity, address) = unseal(address)
             .ok_or_else(|| error!(Invalid, "the peer's address is not one of the ucx back end"))?;
-        let on_failure =
-            ucp_err_handler { cb: Some(mailbox::on_broken), arg: self.mailbox.argument() };
-        let (worker, context) = (&self.worker, &self.worker.context);
-        let reach = |recovery| {
-            // SAFETY: the seal shows that the address is a worker's. The mailbox outlives ours.
-            unsafe { worker.connect(address, recovery, on_failure) }.map_err(|cause| {
-                let Selection { provider, devices, .. } = &context.selection;
-                cause.during(format!("on {provider} {}", devices.join(",")).trim())
-            })
-        };
-        let endpoint = reach(Recovery::Full)?;
-        let atomic_endpoint =
-            if context.separate_atomics { reach(Recovery::None) } else { Ok(endpoint) };
-        // SAFETY: the endpoint has just been made.
-        let atomic_endpoint = atomic_endpoint.inspect_err(|_| unsafe { worker.close(endpoint) })?;
-        let link = Link { endpoint, atomic_endpoint, identity, ..Link::default() };
+        // SAFETY: the seal shows that the address is a worker's.
+        let endpoint = unsafe { self.reach(address, Recovery::Full) }?;
+        let link = Link { endpoint, identity, address: address.to_vec(), ..Link::default() };
         Ok((Peer(self.links.insert(link) as u32), self.limits))
     }
 
@@ -263,11 +275,10 @@ unsafe impl Driver for UcxDriver {
         // SAFETY: the endpoint has left the table.
         unsafe { self.worker.close(link.endpoint) };
         let keys = self.take_keys(peer);
-        if link.atomic_endpoint != link.endpoint {
+        if let Some(endpoint) = link.atomic_endpoint {
             let params = self.mailbox.params();
             // SAFETY: as above.
-            let closing =
-                unsafe { self.worker.ucx.ucp_ep_close_nbx(link.atomic_endpoint, &params) };
+            let closing = unsafe { self.worker.ucx.ucp_ep_close_nbx(endpoint, &params) };
             if let Started::Request(request) = closing.into() {
                 self.requests.insert(request, Request { peer: None, work: Work::Close(keys) });
             }

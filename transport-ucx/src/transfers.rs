@@ -74,11 +74,13 @@ impl UcxDriver {
                         )?;
                     let (operand, mut reply) = self.atomic_buffers(op, operands, compares, results);
                     let (address, mut key) = self.locate(target);
-                    if link.atomic_endpoint != endpoint {
+                    let mut endpoint = endpoint;
+                    if self.worker.context.separate_atomics {
+                        endpoint = self.atomic_endpoint(peer)?;
                         // A flush of the other endpoint would miss it, so it waits for an answer.
                         (kind, reply) = (Kind::SeparateAtomic, reply.or(Some(self.mailbox.sink())));
-                        key = self.keys[target.key.0 as usize]
-                            .for_atomics(&self.worker, link.atomic_endpoint)?;
+                        key =
+                            self.keys[target.key.0 as usize].for_atomics(&self.worker, endpoint)?;
                     }
                     params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
                     params.datatype = ucp_dt_make_contig(operands.len);
@@ -86,7 +88,6 @@ impl UcxDriver {
                         params.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
                         params.reply_buffer = reply;
                     }
-                    let endpoint = link.atomic_endpoint;
                     ucx.ucp_atomic_op_nbx(endpoint, opcode, operand, 1, address, key, &params)
                 }
                 Transfer::Send(from, label) => {

@@ -218,6 +218,8 @@ fn killed_while_busy_or_unmet<T: Transport>(t: &mut T, w: &World<T>) -> Checked 
         t.send_wait(0.into(), OTHER, &[], Vec::new(), Level::Remote)?;
     }
     w.barrier(t)?;
+    // Or it would swallow the message of a survivor that is ahead.
+    t.set_dispatch(OTHER, None)?;
     w.stall();
     if w.rank() == 0 {
         t.when_ready(at.endpoint, Traffic::Messages(DATA), mailbox.notify(0))?;
