@@ -9,19 +9,19 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use transport_core::Result;
 use transport_core::driver::{
     Armed, Driver, Event, Limits, Peer, Posted, Registration, RemoteKey, Transfer,
 };
-use transport_core::{Result, error};
 use ucx_sys::*;
 
+use crate::links::{Link, PID_SHIFT};
 use crate::mailbox::{self, Mailbox};
-use crate::memory::{KeptKeys, Key, Registered, Segments};
+use crate::memory::{Key, Registered, Segments};
 use crate::packets::PACKET;
-use crate::seal::{seal, unseal};
+use crate::seal::seal;
 use crate::settings;
-use crate::transports::Selection;
-use crate::ucp::{Context, Recovery, Worker};
+use crate::ucp::{Context, Worker};
 use crate::unjam::Unjammer;
 
 /// How many busy polls bad news waits, at most, for what arrived before it.
@@ -29,37 +29,6 @@ const PATIENCE: u32 = 256;
 
 /// Enough polls to empty a queue or a socket's buffer, where other peers keep the worker busy.
 const DRAINING_POLLS: u32 = 4096;
-
-/// Where an identity holds its process id, which has at most 22 bits.
-const PID_SHIFT: u32 = 42;
-
-/// A connected peer.
-#[derive(Default)]
-pub(crate) struct Link {
-    pub endpoint: ucp_ep_h,
-    /// Where atomics need an endpoint of their own, the first of them makes it from the address.
-    atomic_endpoint: Option<ucp_ep_h>,
-    address: Vec<u8>,
-    /// The atomics on an endpoint of their own that have not been answered.
-    pub unanswered: usize,
-    /// Its driver's [`UcxDriver::identity`].
-    pub identity: u64,
-    pub reserved: Option<Vec<u8>>,
-    /// Its packets that UCX still holds.
-    pub unsent: usize,
-    pub kept_keys: KeptKeys,
-    failed: bool,
-}
-
-impl Link {
-    fn has(&self, endpoint: ucp_ep_h) -> bool {
-        endpoint == self.endpoint || Some(endpoint) == self.atomic_endpoint
-    }
-
-    fn pid(&self) -> u32 {
-        (self.identity >> PID_SHIFT) as u32
-    }
-}
 
 /// An operation that UCX has yet to finish.
 pub(crate) struct Request {
@@ -156,30 +125,6 @@ impl UcxDriver {
         })
     }
 
-    /// # Safety
-    /// The address must be a worker's.
-    unsafe fn reach(&self, address: &[u8], recovery: Recovery) -> Result<ucp_ep_h> {
-        let on_failure =
-            ucp_err_handler { cb: Some(mailbox::on_broken), arg: self.mailbox.argument() };
-        // SAFETY: the caller's promise. The mailbox outlives the worker.
-        unsafe { self.worker.connect(address, recovery, on_failure) }.map_err(|cause| {
-            let Selection { provider, devices, .. } = &self.worker.context.selection;
-            cause.during(format!("on {provider} {}", devices.join(",")).trim())
-        })
-    }
-
-    /// The endpoint that carries a peer's atomics, where they need their own.
-    #[inline]
-    pub fn atomic_endpoint(&mut self, peer: Peer) -> Result<ucp_ep_h> {
-        let link = &self.links[peer.0 as usize];
-        if let Some(endpoint) = link.atomic_endpoint {
-            return Ok(endpoint);
-        }
-        // SAFETY: the link's first endpoint was made from this address.
-        let endpoint = unsafe { self.reach(&link.address, Recovery::None) }?;
-        Ok(*self.links[peer.0 as usize].atomic_endpoint.insert(endpoint))
-    }
-
     /// Queues the news that a peer has failed, once.
     #[cold]
     pub fn fail(&mut self, peer: Peer, status: ucs_status_t) {
@@ -250,39 +195,11 @@ unsafe impl Driver for UcxDriver {
     }
 
     fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
-        let (identity, address) = unseal(address)
-            .ok_or_else(|| error!(Invalid, "the peer's address is not one of the ucx back end"))?;
-        // SAFETY: the seal shows that the address is a worker's.
-        let endpoint = unsafe { self.reach(address, Recovery::Full) }?;
-        let link = Link { endpoint, identity, address: address.to_vec(), ..Link::default() };
-        Ok((Peer(self.links.insert(link) as u32), self.limits))
+        Ok((self.open_link(address)?, self.limits))
     }
 
     fn disconnect(&mut self, peer: Peer) {
-        let Some(mut link) = self.links.try_remove(peer.0 as usize) else { return };
-        self.unsent -= link.unsent;
-        self.spare_buffers.extend(link.reserved.take());
-        link.kept_keys.clear();
-        for (&raw, request) in self.requests.iter_mut().filter(|(_, each)| each.peer == Some(peer))
-        {
-            request.peer = None;
-            if matches!(request.work, Work::Transfer { kind: Kind::Receive, .. }) {
-                // SAFETY: a request in the table has not been freed.
-                unsafe { self.worker.ucx.ucp_request_cancel(self.worker.raw(), raw) };
-            }
-        }
-        self.discard_unreceived(link.identity);
-        // SAFETY: the endpoint has left the table.
-        unsafe { self.worker.close(link.endpoint) };
-        let keys = self.take_keys(peer);
-        if let Some(endpoint) = link.atomic_endpoint {
-            let params = self.mailbox.params();
-            // SAFETY: as above.
-            let closing = unsafe { self.worker.ucx.ucp_ep_close_nbx(endpoint, &params) };
-            if let Started::Request(request) = closing.into() {
-                self.requests.insert(request, Request { peer: None, work: Work::Close(keys) });
-            }
-        }
+        let Some(link) = self.close_link(peer) else { return };
         if let Some(unjammer) = &mut self.unjammer {
             unjammer.suspect(link.pid());
             self.troubled = true;

@@ -6,6 +6,7 @@
 mod driver;
 mod fabric;
 mod library;
+mod links;
 mod mailbox;
 mod memory;
 mod packets;
