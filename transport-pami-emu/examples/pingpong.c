@@ -1,13 +1,14 @@
 /* Prints the one-way latency of active messages between tasks 0 and 1. Each is sent from the
  * handler of the last, as in `bench-harness pingpong`.
  *
- *   pingpong [BYTES [ROUND_TRIPS]]
+ *   pingpong [BYTES [TRIPS_IN_A_BATCH]]
  */
 #include <pami.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { BALL, BATCHES = 21 };
+/* The median of many short batches leaves out those that lost their core. */
+enum { BALL, BATCHES = 201 };
 
 static size_t bytes = 8, immediate_max;
 static char *outgoing, *incoming;
@@ -69,11 +70,11 @@ int main(int argc, char **argv) {
   check(PAMI_Dispatch_query(context, BALL, &limit, 1));
 
   size_t task = job[0].value.intval;
-  long trips = argc > 2 ? atol(argv[2]) : 1000;
+  long trips = argc > 2 ? atol(argv[2]) : 100;
   if (argc > 1) bytes = strtoul(argv[1], NULL, 10);
   outgoing = malloc(bytes + 1), incoming = calloc(bytes + 1, 1);
   if (job[1].value.intval != 2 || trips < 1 || !outgoing || !incoming) {
-    fprintf(stderr, "usage: transport-run -n 2 %s [BYTES [ROUND_TRIPS]]\n", argv[0]);
+    fprintf(stderr, "usage: transport-run -n 2 %s [BYTES [TRIPS_IN_A_BATCH]]\n", argv[0]);
     return 2;
   }
   memset(outgoing, 'p', bytes);

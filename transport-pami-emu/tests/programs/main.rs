@@ -129,7 +129,7 @@ fn threads_from_cplusplus() {
 fn the_example_runs() {
     let program = Program::build("examples/pingpong.c");
     for bytes in ["8", "100000"] {
-        let output = program.output("ofi:tcp", 2, &[bytes, "2"]);
+        let output = program.output("ofi:tcp", 2, &[bytes, "1"]);
         assert!(output.starts_with(&format!("{bytes} bytes: ")), "{output}");
     }
 }
