@@ -185,8 +185,8 @@ impl Ops for Engine {
         self.put_small(to, data)
     }
 
-    fn rput(&mut self, to: Remote, source: Source, level: Level, notify: Notify) -> Start {
-        self.counting(notify, |engine| engine.put_any(to, None, source.0, None, level, notify))
+    fn rput(&mut self, to: Remote, mut source: Source, level: Level, notify: Notify) -> Start {
+        self.counting(notify, |engine| engine.put_any(to, None, &mut source.0, None, level, notify))
     }
 
     fn rput_typed(
@@ -194,17 +194,17 @@ impl Ops for Engine {
         to: Remote,
         layout: &Layout,
         start: usize,
-        source: Source,
+        mut source: Source,
         level: Level,
         notify: Notify,
     ) -> Start {
         self.counting(notify, |engine| {
-            engine.put_any(to, Some((layout, start)), source.0, None, level, notify)
+            engine.put_any(to, Some((layout, start)), &mut source.0, None, level, notify)
         })
     }
 
-    fn rget(&mut self, from: Remote, sink: Sink, notify: Notify) -> Start {
-        self.counting(notify, |engine| engine.get_any(from, None, sink.0, notify))
+    fn rget(&mut self, from: Remote, mut sink: Sink, notify: Notify) -> Start {
+        self.counting(notify, |engine| engine.get_any(from, None, &mut sink.0, notify))
     }
 
     fn rget_typed(
@@ -212,10 +212,12 @@ impl Ops for Engine {
         from: Remote,
         layout: &Layout,
         start: usize,
-        sink: Sink,
+        mut sink: Sink,
         notify: Notify,
     ) -> Start {
-        self.counting(notify, |engine| engine.get_any(from, Some((layout, start)), sink.0, notify))
+        self.counting(notify, |engine| {
+            engine.get_any(from, Some((layout, start)), &mut sink.0, notify)
+        })
     }
 
     #[inline(always)]
@@ -250,13 +252,13 @@ impl Ops for Engine {
     fn put_signal(
         &mut self,
         to: Remote,
-        source: Source,
+        mut source: Source,
         signal: Signal,
         level: Level,
         notify: Notify,
     ) -> Start {
         self.counting(notify, |engine| {
-            engine.put_any(to, None, source.0, Some(signal), level, notify)
+            engine.put_any(to, None, &mut source.0, Some(signal), level, notify)
         })
     }
 

@@ -1,16 +1,28 @@
 //! Brings outcomes to counters, tickets and handlers.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
+use std::mem::{ManuallyDrop, forget, replace};
 
 use rustc_hash::FxHashMap;
 
 use super::link::LinkId;
 use super::{Engine, Table};
-use crate::{Count, Notify, Outcome, Start, Started, Ticket};
+use crate::memory::{Ring, restack};
+use crate::{Count, Done, Notify, Outcome, Start, Started, Ticket};
+
+struct Queued {
+    notify: Notify,
+    outcome: Outcome,
+}
+
+impl Default for Queued {
+    fn default() -> Self {
+        Queued { notify: Notify::None, outcome: Ok(Done::default()) }
+    }
+}
 
 pub(super) struct Completions {
-    queue: VecDeque<(Notify, Outcome)>,
+    queue: Ring<Queued>,
     pub(super) counters: Table<Count>,
     /// Outcomes not yet taken; `None` for a ticket that was abandoned before its outcome came.
     tickets: FxHashMap<u64, Option<Outcome>>,
@@ -28,10 +40,13 @@ impl Completions {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, notify: Notify, outcome: Outcome) {
-        if notify != Notify::None {
-            self.queue.push_back((notify, outcome));
+        if !matches!(notify, Notify::None) {
+            let (outcome, queued) = (ManuallyDrop::new(restack(outcome)), self.queue.push());
+            queued.notify = restack(notify);
+            // An unused place owns nothing.
+            forget(replace(&mut queued.outcome, ManuallyDrop::into_inner(outcome)));
         }
     }
 
@@ -110,7 +125,9 @@ impl Engine {
         self.worked = true;
         // Those that handlers queue meanwhile wait, so that a round ends.
         for _ in 0..self.completions.queue.len() {
-            let Some((notify, outcome)) = self.completions.queue.pop_front() else { break };
+            let Some(queued) = self.completions.queue.pop() else { break };
+            let (notify, outcome) =
+                (queued.notify, replace(&mut queued.outcome, Ok(Done::default())));
             match notify {
                 Notify::None => {}
                 Notify::Counter(counter) => self.completions.count(counter.0, outcome.is_ok()),

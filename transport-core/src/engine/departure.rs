@@ -13,7 +13,7 @@ use super::mail::Chore;
 use super::operation::Operation;
 use crate::driver::Peer;
 use crate::job::{Inbox, LettingGo, Mail};
-use crate::memory::Span;
+use crate::memory::{Handling, Span};
 use crate::region::Exposed;
 use crate::{Buffer, Departed, Endpoint, Error, ErrorKind, PeerEvent, Result};
 
@@ -202,7 +202,8 @@ impl Engine {
         if op.in_driver == 0 && !op.shown {
             return;
         }
-        let Span { buffer, returned, .. } = std::mem::take(&mut op.local);
+        let Span { buffer, handling, .. } = std::mem::take(&mut op.local);
+        let returned = handling.contains(Handling::RETURNED);
         let copy_of = |buffer: &Buffer| {
             if buffer.is_raw() {
                 // SAFETY: `from_raw`'s caller has been told that the fabric may still use it.

@@ -17,7 +17,7 @@ use super::send::Envelope;
 use super::wire::{Frame, Head, Kind, Verdict, flag};
 use crate::driver::Label;
 use crate::layout::Place;
-use crate::memory::Span;
+use crate::memory::{Handling, Span};
 use crate::{
     Body, Capabilities, Combine, Dispatch, Error, ErrorKind, Level, Notify, Protocol, Result,
     Start, Started, Token, error,
@@ -269,7 +269,7 @@ impl Engine {
     ) -> Start {
         let len = sink.len;
         self.note_protocol(Protocol::Direct, len);
-        let helped = len >= SHARED_COPY_FROM && !sink.unaided && self.can_help(link);
+        let helped = len >= SHARED_COPY_FROM && !sink.is(Handling::UNAIDED) && self.can_help(link);
         let shown = self.worth_showing(link, sink).filter(|_| helped);
         let ours = if shown.is_some() { (len / 2).next_multiple_of(128) } else { len };
         let id = shown.map(|offset| {

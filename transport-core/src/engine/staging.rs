@@ -9,7 +9,7 @@ use super::Engine;
 use super::link::LinkId;
 use crate::driver::{Driver, Local, Registration};
 use crate::job::Inbox;
-use crate::memory::{Chunk, Span};
+use crate::memory::{Chunk, Handling, Span};
 use crate::{Buffer, Result};
 
 /// Holds any immediate put.
@@ -35,7 +35,7 @@ impl Staging {
     /// The user's buffer, if the span has one to return.
     #[inline]
     pub(super) fn give_back(&mut self, span: Span) -> Option<Buffer> {
-        if span.staged {
+        if span.is(Handling::STAGED) {
             self.recycle(span.buffer);
             return None;
         }
@@ -66,7 +66,7 @@ impl Span {
     /// The first `len` bytes of a buffer from `Engine::stage`.
     #[inline]
     pub(super) fn staged(buffer: Buffer, len: usize) -> Self {
-        Span { len, staged: true, ..Span::whole(buffer, false) }
+        Span { len, handling: Handling::STAGED, ..Span::whole(buffer, false) }
     }
 }
 

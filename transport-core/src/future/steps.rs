@@ -6,7 +6,7 @@ use std::task::{Poll, ready};
 use super::seats::{Cue, Seat};
 use super::state::State;
 use super::waiter::Step;
-use crate::memory::Span;
+use crate::memory::{Handling, Span, restack};
 use crate::tagged::{Lease, Leased};
 use crate::{Buffer, Endpoint, Notify, Outcome, Pattern, Sink, Start, Started, Traffic, Transport};
 
@@ -23,7 +23,7 @@ impl<T: Transport> State<T> {
     #[inline(always)]
     fn seat_if_pending(&self, seat: &mut Seat, start: Start) -> Poll<Outcome> {
         match start? {
-            Started::Done(done) => Poll::Ready(Ok(done)),
+            Started::Done(done) => Poll::Ready(restack(Ok(done))),
             Started::Pending => {
                 *seat = self.seats.borrow_mut().seat_operation();
                 Poll::Pending
@@ -81,13 +81,13 @@ impl Cargo for Option<Buffer> {
 impl Cargo for Span {
     #[inline(always)]
     fn comes_back(&self) -> bool {
-        self.returned && self.layout.is_none() && self.combine.is_none()
+        self.is(Handling::RETURNED) && self.layout.is_none() && self.combine.is_none()
     }
 
     #[inline(always)]
     fn lend(&mut self) -> Self {
         let (layout, combine) = (self.layout.take(), self.combine.take());
-        Span { buffer: take(&mut self.buffer), layout, combine, ..*self }
+        restack(Span { buffer: take(&mut self.buffer), layout, combine, ..*self })
     }
 
     fn restore(&mut self, buffer: Option<Buffer>) {

@@ -14,6 +14,7 @@ use crate::{Result, error};
 ///
 /// Any `Vec<u8>` makes one. One from [`Job::allocate`](crate::Job::allocate) moves faster: it is
 /// registered once, and peers on the host map it.
+#[repr(C)]
 pub struct Buffer {
     start: NonNull<u8>,
     len: usize,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Buffer, SharedBuffer, copy_bytes};
+use super::{Buffer, SharedBuffer, copy_bytes, restack};
 use crate::layout::{self, Copier, Place};
 use crate::{Done, Error, Failed, Layout, Result, error};
 
@@ -23,7 +23,7 @@ macro_rules! selectors {
             #[must_use]
             pub fn range(mut self, offset: usize, len: usize) -> Self {
                 (self.0.origin, self.0.len) = (offset, len);
-                self
+                restack(self)
             }
 
             /// Uses `len` packed bytes of `layout`, which repeats without end from `origin`.
@@ -70,7 +70,7 @@ macro_rules! selectors {
         impl From<Buffer> for $end {
             #[inline]
             fn from(buffer: Buffer) -> Self {
-                $end(Span::whole(buffer, true))
+                $end(restack(Span::whole(buffer, true)))
             }
         }
 
@@ -88,7 +88,7 @@ selectors!(Sink);
 impl From<SharedBuffer> for Source {
     #[inline]
     fn from(shared: SharedBuffer) -> Self {
-        Source(Span::whole(shared.0, false))
+        Source(restack(Span::whole(shared.0, false)))
     }
 }
 
@@ -115,7 +115,7 @@ impl Sink {
     /// Leaves no part of the copy to the sender, which has copying of its own to do.
     #[must_use]
     pub(crate) fn unaided(mut self) -> Self {
-        self.0.unaided = true;
+        self.0.handling |= Handling::UNAIDED;
         self
     }
 }
@@ -163,11 +163,20 @@ pub(crate) struct Span {
     pub(crate) len: usize,
     pub(crate) layout: Option<Layout>,
     pub(crate) combine: Option<Combine>,
-    /// Whether the buffer goes back to the user, as a shared one must not.
-    pub(crate) returned: bool,
-    /// Whether the buffer is one that the engine lent itself.
-    pub(crate) staged: bool,
-    pub(crate) unaided: bool,
+    pub(crate) handling: Handling,
+}
+
+bitflags::bitflags! {
+    /// A whole word, for the sake of [`restack`].
+    #[derive(Clone, Copy, Debug, Default)]
+    pub(crate) struct Handling: u64 {
+        /// The buffer goes back to the user, as a shared one must not.
+        const RETURNED = 1;
+        /// The buffer is one that the engine lent itself.
+        const STAGED = 2;
+        /// The sender is not asked to help with the copy.
+        const UNAIDED = 4;
+    }
 }
 
 /// Whether `len` packed bytes of a layout, from `start`, lie in `capacity` bytes.
@@ -197,13 +206,16 @@ impl Span {
             len,
             layout: None,
             combine: None,
-            returned,
-            staged: false,
-            unaided: false,
+            handling: if returned { Handling::RETURNED } else { Handling::empty() },
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn is(&self, handling: Handling) -> bool {
+        self.handling.contains(handling)
+    }
+
+    #[inline(always)]
     pub(crate) fn check(&self) -> Result<()> {
         let fits =
             locate(self.buffer.len(), self.origin, self.layout.as_ref(), self.start, self.len);
@@ -280,18 +292,21 @@ impl Span {
 
     #[inline]
     pub(crate) fn into_buffer(self) -> Option<Buffer> {
-        self.returned.then_some(self.buffer)
+        self.is(Handling::RETURNED).then_some(self.buffer)
     }
 
     #[inline]
-    pub(crate) fn done(self, value: u64) -> Done {
-        Done::new(self.into_buffer(), value)
+    pub(crate) fn done(mut self, value: u64) -> Done {
+        self.take_done(value)
     }
 
     /// Like `done`, without moving the rest of the span.
     #[inline(always)]
     pub(crate) fn take_done(&mut self, value: u64) -> Done {
-        Done::new(self.returned.then(|| std::mem::take(&mut self.buffer)), value)
+        restack(Done::new(
+            self.is(Handling::RETURNED).then(|| restack(std::mem::take(&mut self.buffer))),
+            value,
+        ))
     }
 
     #[cold]

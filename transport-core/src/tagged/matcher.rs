@@ -28,6 +28,7 @@ pub(crate) struct Matcher {
     watched: Option<Endpoint>,
 }
 
+#[derive(Default)]
 pub(super) struct Receive {
     pub(super) sink: Sink,
     pub(super) recipient: Recipient,
@@ -40,6 +41,12 @@ pub(super) enum Recipient {
     /// To this lease; the `Notify` only hears that it is there.
     Lease(usize, Notify),
     Orphan(usize),
+}
+
+impl Default for Recipient {
+    fn default() -> Self {
+        Recipient::Caller(Notify::None)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -78,6 +85,12 @@ impl Arrival {
 pub(super) struct Waiting {
     pub(super) envelope: Envelope,
     pub(super) payload: Payload,
+}
+
+impl Default for Waiting {
+    fn default() -> Self {
+        Waiting { envelope: Envelope::default(), payload: Payload::Orphan(0) }
+    }
 }
 
 pub(super) enum Payload {
@@ -155,14 +168,14 @@ impl Matcher {
         if let Err(error) = self.watch(ops, pattern) {
             return Err(receive.sink.0.refuse(error));
         }
-        self.enqueue(pattern, receive);
+        *self.enqueue(pattern) = receive;
         Ok(Started::Pending)
     }
 
     #[inline(always)]
-    pub(super) fn enqueue(&mut self, pattern: Pattern, receive: Receive) {
+    pub(super) fn enqueue(&mut self, pattern: Pattern) -> &mut Receive {
         self.clock += 1;
-        self.posted.push(Entry { order: self.clock, pattern, value: receive });
+        self.posted.push_in_place(self.clock, pattern)
     }
 
     pub(super) fn probe(
@@ -274,20 +287,11 @@ impl Matcher {
             Recipient::Orphan(orphan) => self.land(ops, orphan, outcome),
         }
     }
-}
 
-impl Handler for Matcher {
-    fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
-        let Message { origin: source, header, body, receipt, .. } = message;
-        let Ok(tag) = header.try_into().map(u64::from_le_bytes) else {
-            return tracing::warn!(%source, "dropped a tagged message with a bad header");
-        };
-        self.clock += 1;
-        let arrival =
-            Arrival { envelope: Envelope { source, tag, len: body.len() }, order: self.clock };
-        if body.inline().is_some_and(|payload| self.deliver_quickly(ops, arrival, payload)) {
-            return;
-        }
+    #[inline(never)]
+    fn search_or_keep(&mut self, ops: &mut dyn Ops, tag: u64, message: Message<'_>) {
+        let Message { origin: source, body, receipt, .. } = message;
+        let arrival = self.arrival(Envelope { source, tag, len: body.len() });
         if let Some(receive) = self.take_receive(&arrival) {
             let recipient = receive.recipient;
             let start = self.accept(ops, arrival, body, receive);
@@ -298,6 +302,28 @@ impl Handler for Matcher {
             Body::Deferred(token) => Payload::Deferred(token),
         };
         self.waiting.push(arrival.entry(payload));
+    }
+
+    #[inline(always)]
+    pub(super) fn arrival(&mut self, envelope: Envelope) -> Arrival {
+        self.clock += 1;
+        Arrival { envelope, order: self.clock }
+    }
+}
+
+impl Handler for Matcher {
+    fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
+        let source = message.origin;
+        let Ok(tag) = message.header.try_into().map(u64::from_le_bytes) else {
+            return tracing::warn!(%source, "dropped a tagged message with a bad header");
+        };
+        if !message
+            .body
+            .inline()
+            .is_some_and(|payload| self.deliver_quickly(ops, source, tag, payload))
+        {
+            self.search_or_keep(ops, tag, message);
+        }
     }
 
     fn completed(&mut self, ops: &mut dyn Ops, transfer: u64, outcome: Outcome) {

@@ -3,13 +3,14 @@
 //! Most traffic matches in the order it was queued, so an entry is only hashed once a search has
 //! passed it over.
 
-use std::collections::VecDeque;
 use std::collections::hash_map::Entry::Occupied;
+use std::mem::take;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::pattern::{Pattern, Wildcards};
+use crate::memory::Ring;
 
 pub(super) struct Entry<T> {
     /// Lower is older.
@@ -17,6 +18,12 @@ pub(super) struct Entry<T> {
     /// A message's has no wildcard.
     pub(super) pattern: Pattern,
     pub(super) value: T,
+}
+
+impl<T: Default> Default for Entry<T> {
+    fn default() -> Self {
+        Entry { order: 0, pattern: Pattern::ANY, value: T::default() }
+    }
 }
 
 /// Where an entry is, until the queue next changes.
@@ -28,7 +35,7 @@ pub(super) enum Position {
 
 pub(super) struct Queue<T> {
     /// All newer than the indexed ones.
-    fresh: VecDeque<Entry<T>>,
+    fresh: Ring<Entry<T>>,
     indexed: Slab<Node<T>>,
     by_age: List<0>,
     by_pattern: FxHashMap<Pattern, List<1>>,
@@ -43,11 +50,19 @@ impl<T> Default for Queue<T> {
     }
 }
 
-impl<T> Queue<T> {
+impl<T: Default> Queue<T> {
     /// Adds an entry that is newer than all others.
     #[inline]
     pub(super) fn push(&mut self, entry: Entry<T>) {
-        self.fresh.push_back(entry);
+        *self.fresh.push() = entry;
+    }
+
+    /// Like `push`, for a value that is then written in place, over one that owns nothing.
+    #[inline(always)]
+    pub(super) fn push_in_place(&mut self, order: u64, pattern: Pattern) -> &mut T {
+        let entry = self.fresh.push();
+        (entry.order, entry.pattern) = (order, pattern);
+        &mut entry.value
     }
 
     #[inline]
@@ -55,13 +70,14 @@ impl<T> Queue<T> {
         self.fresh.is_empty() && self.indexed.is_empty()
     }
 
-    /// Removes the oldest entry if `wanted` picks it. Gives up if that would take a lookup.
+    /// Removes the oldest entry if `wanted` picks it. Gives up if that would take a lookup. The
+    /// caller takes what the entry owns.
     #[inline(always)]
     pub(super) fn take_oldest_if(
         &mut self,
         wanted: impl FnOnce(&mut Entry<T>) -> bool,
-    ) -> Option<Entry<T>> {
-        if self.indexed.is_empty() { self.fresh.pop_front_if(wanted) } else { None }
+    ) -> Option<&mut Entry<T>> {
+        if self.indexed.is_empty() { self.fresh.pop_if(wanted) } else { None }
     }
 
     /// Puts an entry back where its age belongs.
@@ -98,7 +114,7 @@ impl<T> Queue<T> {
     #[inline]
     pub(super) fn get(&self, position: Position) -> &Entry<T> {
         match position {
-            Position::FirstFresh => &self.fresh[0],
+            Position::FirstFresh => self.fresh.front().expect("the queue has not changed"),
             Position::Indexed(node) => &self.indexed[node].entry,
         }
     }
@@ -106,7 +122,7 @@ impl<T> Queue<T> {
     #[inline]
     pub(super) fn remove(&mut self, position: Position) -> Option<Entry<T>> {
         match position {
-            Position::FirstFresh => self.fresh.pop_front(),
+            Position::FirstFresh => self.fresh.pop().map(take),
             Position::Indexed(node) => Some(self.unindex(node)),
         }
     }
@@ -152,7 +168,7 @@ impl<T> Queue<T> {
 
     #[inline(never)]
     fn index_first_fresh(&mut self) {
-        if let Some(entry) = self.fresh.pop_front() {
+        if let Some(entry) = self.fresh.pop().map(take) {
             self.index(entry);
         }
     }

@@ -3,12 +3,12 @@
 //! It skips the search and `accept`, and moves the sink as little as it can: copying a value that
 //! was just written in smaller pieces stalls the processor for longer than the matching takes.
 
-use std::mem::take;
+use std::mem::{forget, replace, take};
 
-use super::matcher::{Arrival, Matcher, Payload, Receive, Recipient};
+use super::matcher::{Matcher, Payload, Receive, Recipient};
 use super::{Envelope, Pattern};
-use crate::memory::{Span, copy_bytes};
-use crate::{Buffer, Done, Handlers, Ops, Sink};
+use crate::memory::{Span, copy_bytes, restack};
+use crate::{Buffer, Done, Endpoint, Handlers, Ops, Sink};
 
 /// What became of a receive.
 pub(super) enum Shortcut {
@@ -65,9 +65,12 @@ impl Matcher {
             if !matcher.may_receive || matcher.watch(ops, pattern).is_err() {
                 return Shortcut::Untouched;
             }
-            let (recipient, origin, len) = (recipient(matcher), sink.0.origin, sink.0.len);
-            let sink = Sink(Span { origin, len, ..Span::whole(take(&mut sink.0.buffer), true) });
-            matcher.enqueue(pattern, Receive { sink, recipient });
+            let recipient = recipient(matcher);
+            let Receive { sink: Sink(place), recipient: theirs } = matcher.enqueue(pattern);
+            (*theirs, place.origin, place.len, place.handling) =
+                (recipient, sink.0.origin, sink.0.len, sink.0.handling);
+            // An unused place owns nothing, and is plain.
+            forget(replace(&mut place.buffer, restack(take(&mut sink.0.buffer))));
             Shortcut::Posted
         });
         shortcut.unwrap_or(Shortcut::Untouched)
@@ -83,7 +86,9 @@ impl Matcher {
             let Payload::Copied(copy, _) = &message.value.payload else { return false };
             pattern.covers(&message.pattern) && fill(sink, copy)
         });
-        let Some(oldest) = oldest.map(|entry| entry.value) else { return Shortcut::Untouched };
+        let Some(oldest) = oldest.map(|entry| take(&mut entry.value)) else {
+            return Shortcut::Untouched;
+        };
         if let Payload::Copied(copy, held) = oldest.payload {
             ops.release(held);
             self.copies.recycle(copy);
@@ -96,15 +101,23 @@ impl Matcher {
     pub(super) fn deliver_quickly(
         &mut self,
         ops: &mut dyn Ops,
-        arrival: Arrival,
+        source: Endpoint,
+        tag: u64,
         payload: &[u8],
     ) -> bool {
         let oldest = self.posted.take_oldest_if(|receive| {
-            receive.pattern.covers(&arrival.pattern()) && fill(&mut receive.value.sink, payload)
+            receive.pattern.matches(source, tag) && fill(&mut receive.value.sink, payload)
         });
         let Some(oldest) = oldest else { return false };
-        let done = arrival.envelope.done(oldest.value.sink.0.buffer);
-        self.tell(ops, arrival, oldest.value.recipient, Ok(done));
+        let envelope = Envelope { source, tag, len: payload.len() };
+        let done = envelope.done(take(&mut oldest.value.sink.0.buffer));
+        match oldest.value.recipient {
+            Recipient::Caller(notify) => ops.complete(notify, restack(Ok(done))),
+            recipient => {
+                let arrival = self.arrival(envelope);
+                self.tell(ops, arrival, recipient, restack(Ok(done)));
+            }
+        }
         true
     }
 }

@@ -1,12 +1,14 @@
 //! Checks an access, and does it on the spot or makes it a request.
 
+use std::mem::take;
+
 use super::queue::{Access, Request};
 use crate::atomic::cpu;
 use crate::engine::Engine;
 use crate::engine::link::{Admitted, LinkId};
 use crate::engine::operation::Role;
 use crate::engine::send::check_immediate;
-use crate::memory::{Span, copy_bytes};
+use crate::memory::{Handling, Span, copy_bytes};
 use crate::region::{Extent, Use};
 use crate::{
     Atomic, AtomicOp, AtomicVector, Buffer, Layout, Level, Notify, Protocol, RegionHandle, Remote,
@@ -74,22 +76,22 @@ impl Engine {
         &mut self,
         to: Remote,
         shape: Shape<'_>,
-        source: Span,
+        source: &mut Span,
         signal: Option<Signal>,
         level: Level,
         notify: Notify,
     ) -> Start {
         if let Err(error) = source.check() {
-            return Err(source.refuse(error));
+            return Err(take(source).refuse(error));
         }
-        if self.put_on_the_spot(&to, shape, &source, signal.as_ref()).is_some() {
+        if self.put_on_the_spot(&to, shape, source, signal.as_ref()).is_some() {
             if level == Level::Remote {
                 std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             }
-            return Ok(Started::Done(source.done(0)));
+            return Ok(Started::Done(source.take_done(0)));
         }
         let access = Access { level, signal, ..Access::new(to, shape, Use::Put, source.len) };
-        self.request(access, source, None, notify)
+        self.request(access, take(source), None, notify)
     }
 
     /// The source must have been checked.
@@ -137,15 +139,17 @@ impl Engine {
         &mut self,
         from: Remote,
         shape: Shape<'_>,
-        mut sink: Span,
+        sink: &mut Span,
         notify: Notify,
     ) -> Start {
         if let Err(error) = sink.check() {
-            return Err(sink.refuse(error));
+            return Err(take(sink).refuse(error));
         }
-        match self.get_on_the_spot(&from, shape, &sink) {
+        match self.get_on_the_spot(&from, shape, sink) {
             Some(written) => sink.answer(written, 0),
-            None => self.request(Access::new(from, shape, Use::Get, sink.len), sink, None, notify),
+            None => {
+                self.request(Access::new(from, shape, Use::Get, sink.len), take(sink), None, notify)
+            }
         }
     }
 
@@ -273,7 +277,7 @@ impl Engine {
         };
         let role = match access.what {
             Use::Get => Role::Get,
-            Use::Atomic { fetch: true, .. } if local.staged => Role::FetchOne,
+            Use::Atomic { fetch: true, .. } if local.is(Handling::STAGED) => Role::FetchOne,
             Use::Atomic { fetch: true, .. } => Role::Get,
             Use::Put | Use::Atomic { .. } => Role::Put,
         };
