@@ -10,6 +10,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(close_delivers_what_was_sent),
         case!(exit_straight_after_the_last_send).needs(Needs::SURVIVAL),
         case!(close_gives_up_at_its_deadline),
+        case!(an_abandoned_payload_arrives_whole_or_fails),
         case!(a_closed_context_fails_its_peers_only),
         case!(in_any_order).ranks(4),
     ]
@@ -62,6 +63,30 @@ fn close_gives_up_at_its_deadline<T: Transport>(_: &mut T, w: &World<T>) -> Chec
     }
     w.stall();
     let mailbox = Mailbox::open(&mut t, &[])?;
+    assert!(mailbox.departure(&mut t)?.includes(0.into()));
+    Ok(t.close()?)
+}
+
+fn an_abandoned_payload_arrives_whole_or_fails<T: Transport>(_: &mut T, w: &World<T>) -> Checked {
+    let mut t = w.open()?;
+    let mailbox = Mailbox::open(&mut t, &[DATA])?;
+    w.greet(&mut t)?;
+    if w.rank() == 0 {
+        let payload = Memory::Library.holding(&t, &pattern(1, LARGE))?;
+        send_numbered(&mut t, 1, 0, payload, Level::Remote, Notify::None)?;
+        w.barrier(&mut t)?;
+        t.set_timeout(Some(Duration::from_millis(30)));
+        assert_fails(t.close(), ErrorKind::TimedOut);
+        w.stall();
+        return Ok(());
+    }
+    let arrival = mailbox.message(&mut t)?;
+    w.stall();
+    w.stall();
+    match arrival.payload(&mut t) {
+        Ok(payload) => assert_bytes(&payload, &pattern(1, LARGE), "an abandoned payload"),
+        Err(error) => assert_eq!(error.kind(), ErrorKind::PeerFailed { rank: 0 }),
+    }
     assert!(mailbox.departure(&mut t)?.includes(0.into()));
     Ok(t.close()?)
 }

@@ -153,6 +153,8 @@ impl Engine {
     }
 
     fn accept_token(&mut self, token: Token, sink: &mut Span, notify: Notify) -> Start {
+        // The payload is no longer there if its sender has gone since the last `advance`.
+        self.check_mail();
         let id = token.claim.id();
         let claimed =
             token.claim.redeem(&self.inbox).and_then(|id| self.arrivals.claims.remove(id));

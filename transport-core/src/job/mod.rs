@@ -165,6 +165,8 @@ impl Job {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        // A peer that has not heard of our leaving may be copying a payload or a region.
+        self.heap.preserve_used();
         self.switchboard.leave();
     }
 }

@@ -99,6 +99,12 @@ impl Heap {
         }))
     }
 
+    /// Has the bytes of all buffers that still exist outlast this process's use of the heap.
+    pub(crate) fn preserve_used(&self) {
+        let ledgers = self.0.lock();
+        ledgers.iter().filter(|l| !l.free.is_empty()).for_each(|l| l.chunk.segment.preserve());
+    }
+
     fn free(&self, allocation: &Allocation) {
         let mut ledgers = self.0.lock();
         let Some(at) = ledgers.iter().position(|l| l.chunk.id == allocation.chunk.id) else {
