@@ -14,6 +14,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(a_context_is_dropped_or_forgotten_with_work_pending).needs(Needs::SURVIVAL),
         case!(callbacks_panic),
         case!(a_region_is_freed_under_access),
+        case!(a_combining_function_writes_the_region_that_it_reads),
         case!(memory_outlives_its_job),
     ]
 }
@@ -173,6 +174,23 @@ fn a_region_is_freed_under_access<T: Transport>(t: &mut T, w: &World<T>) -> Chec
             }
         }
     }
+    Ok(())
+}
+
+fn a_combining_function_writes_the_region_that_it_reads<T: Transport>(
+    t: &mut T,
+    _: &World<T>,
+) -> Checked {
+    let region = t.job().expose(Memory::Library.holding(t, &[1; 64])?, Access::READ_WRITE)?;
+    let at = region.handle().at(t.endpoint(), 0);
+    Touch::Get.apply(t, at, 64)?;
+    let scribble = Combine::new(1, move |into, from| {
+        region.write(0, &[2; 64]).unwrap();
+        into.copy_from_slice(from);
+    })?;
+    let sink = Sink::from(vec![0; 64]).combining(scribble);
+    let done = t.block_on(|t, notify| t.rget(at, sink, notify))?;
+    assert_bytes(&done.into_buffer(), &[1; 64], "the slice that the function was given");
     Ok(())
 }
 

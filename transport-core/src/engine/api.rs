@@ -238,10 +238,7 @@ impl Ops for Engine {
 
     #[inline]
     fn try_get_typed(&mut self, from: Remote, layout: &Layout, sink: &mut Sink) -> bool {
-        // A combining function may fail, and only `rget_typed` can say so.
-        sink.0.combine.is_none()
-            && sink.check().is_ok()
-            && self.get_on_the_spot(&from, Some((layout, 0)), &sink.0).is_some()
+        sink.check().is_ok() && self.get_on_the_spot(&from, Some((layout, 0)), &sink.0).is_some()
     }
 
     #[inline(always)]

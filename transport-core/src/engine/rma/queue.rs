@@ -178,6 +178,11 @@ impl Engine {
     }
 
     fn issue_mapped(&mut self, link: LinkId, id: u64, access: &Access) -> Result<()> {
+        // A combining function works on a copy, which no one else can write.
+        if self.operations.get(id).is_some_and(|op| op.local.combine.is_some()) {
+            let copy = self.stage(access.len)?;
+            self.divert(id, Some(copy));
+        }
         let route = self.links[link].origin.routes.get(&access.at.region.id);
         let memory = route.and_then(Route::memory).ok_or_else(stale)?;
         let place = memory.place(access.what, &access.extent())?;

@@ -146,7 +146,7 @@ impl Engine {
             return Err(take(sink).refuse(error));
         }
         match self.get_on_the_spot(&from, shape, sink) {
-            Some(written) => sink.answer(written, 0),
+            Some(()) => sink.answer(Ok(()), 0),
             None => {
                 self.request(Access::new(from, shape, Use::Get, sink.len), take(sink), None, notify)
             }
@@ -160,12 +160,17 @@ impl Engine {
         from: &Remote,
         shape: Shape<'_>,
         sink: &Span,
-    ) -> Option<Result<()>> {
+    ) -> Option<()> {
+        // A combining function gets slices, which must not change under it as a region may.
+        if sink.combine.is_some() {
+            return None;
+        }
         let extent = extent(from, shape, sink.len);
         let place = self.mapped_memory(from, Use::Get)?.place(Use::Get, &extent).ok()?;
         self.stats.count(Protocol::Mapped);
         // SAFETY: both ends are checked, and a region's memory is no sink's.
-        Some(unsafe { self.write(sink, 0, place, sink.len) })
+        unsafe { sink.write(&mut self.copier, 0, place, sink.len) };
+        Some(())
     }
 
     #[inline(always)]
