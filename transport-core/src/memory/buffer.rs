@@ -31,7 +31,8 @@ enum Owner {
 }
 
 enum Block {
-    Vec(#[allow(dead_code, reason = "held to be dropped")] Buffer),
+    /// A vector that has been divided, or what a [`Lender`] has lent from.
+    Whole(Buffer),
     Library(Allocation),
 }
 
@@ -140,7 +141,7 @@ impl Buffer {
         match &self.owner {
             Owner::Block(block) => match &**block {
                 Block::Library(allocation) => Some(allocation.chunk()),
-                Block::Vec(_) => None,
+                Block::Whole(whole) => whole.chunk(),
             },
             _ => None,
         }
@@ -151,12 +152,21 @@ impl Buffer {
         matches!(self.owner, Owner::Caller)
     }
 
+    /// A copy of bytes that a transfer may be writing, and that may therefore have any value.
+    #[cold]
+    pub(crate) fn snapshot(&self) -> Buffer {
+        let mut copy = vec![0; self.len];
+        // SAFETY: both hold that many bytes, and no reference to ours is made.
+        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(self.as_raw(), self.len) };
+        copy.into()
+    }
+
     #[inline]
     fn make_divisible(&mut self) {
         if let Owner::Vec(_) = self.owner {
             let owner = std::mem::replace(&mut self.owner, Owner::Caller);
             let whole = Buffer { start: self.start, len: self.len, owner };
-            self.owner = Owner::Block(Arc::new(Block::Vec(whole)));
+            self.owner = Owner::Block(Arc::new(Block::Whole(whole)));
         }
     }
 
@@ -222,6 +232,39 @@ impl fmt::Debug for Buffer {
     }
 }
 
+/// Lends parts of one buffer at a time to operations. Anyone may implement [`Ops`](crate::Ops), so
+/// a completion does not prove that a part has been dropped: this counts them.
+#[derive(Default)]
+pub(crate) struct Lender(Option<Arc<Block>>);
+
+impl Lender {
+    /// Like [`Buffer::alias`].
+    ///
+    /// # Safety
+    /// As for `alias`, until `recall`, which must precede a loan from another buffer.
+    pub(crate) unsafe fn lend(&mut self, buffer: &mut Buffer, range: Range<usize>) -> Buffer {
+        // SAFETY: the caller vouches for it.
+        let mut part = unsafe { buffer.alias(range) };
+        if !part.is_raw() {
+            let block = self.0.get_or_insert_with(|| Arc::new(Block::Whole(Buffer::default())));
+            if let Some(unused) = Arc::get_mut(block) {
+                *unused = Block::Whole(buffer.part(0..buffer.len));
+            }
+            part.owner = Owner::Block(block.clone());
+        }
+        part
+    }
+
+    /// Ends the loans. If a part is still out, it keeps the memory and `buffer` becomes a copy.
+    pub(crate) fn recall(&mut self, buffer: &mut Buffer) {
+        match self.0.as_mut().map(Arc::get_mut) {
+            Some(Some(unused)) => *unused = Block::Whole(Buffer::default()),
+            Some(None) => (self.0, *buffer) = (None, buffer.snapshot()),
+            None => {}
+        }
+    }
+}
+
 /// A read-only buffer whose clones share its bytes.
 #[derive(Debug)]
 pub struct SharedBuffer(pub(super) Buffer);
@@ -250,5 +293,25 @@ impl Deref for SharedBuffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_is_kept_cannot_reach_a_recalled_buffer() {
+        let (mut lender, mut buffer) = (Lender::default(), Buffer::from(vec![1; 8]));
+        let start = buffer.as_raw();
+        // SAFETY: the buffer is not used while a part is out.
+        unsafe { lender.lend(&mut buffer, 0..4) }.fill(2);
+        lender.recall(&mut buffer);
+        assert_eq!(buffer.as_raw(), start, "nothing is copied once all parts are back");
+        // SAFETY: as above, until the recall.
+        let mut kept = unsafe { lender.lend(&mut buffer, 4..8) };
+        lender.recall(&mut buffer);
+        kept.fill(3);
+        assert_eq!(*buffer, [2, 2, 2, 2, 1, 1, 1, 1]);
     }
 }

@@ -8,6 +8,7 @@ mod restack;
 mod ring;
 mod span;
 
+pub(crate) use buffer::Lender;
 pub use buffer::{Buffer, SharedBuffer};
 pub(crate) use copies::Copies;
 pub(crate) use copy::copy_bytes;

@@ -142,7 +142,7 @@ impl Engine {
         }
         if run.transfers == 0 {
             run.mergers.release();
-            run.memory = Default::default();
+            (run.memory, run.lenders) = Default::default();
             (run.failure, run.reduction) = (None, None);
             self.idle_runs.push(index);
         }

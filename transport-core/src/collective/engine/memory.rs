@@ -3,12 +3,15 @@
 use std::slice;
 
 use crate::collective::schedule::{Area, Merge, Schedule, Slice, Target};
-use crate::memory::copy_bytes;
+use crate::memory::{Lender, copy_bytes};
 use crate::{Buffer, Ops, Result};
 
 const POOLED_BUFFERS: usize = 8;
 /// Longer buffers go back to the heap: their transfer dwarfs their allocation.
 const POOLED_LEN: usize = 16 << 20;
+
+/// One for each of a run's buffers.
+pub(super) type Lenders = [Lender; 3];
 
 /// The input, the output and scratch space.
 ///
@@ -85,9 +88,17 @@ impl Memory {
     }
 
     /// Some bytes for a transfer that is over before the schedule uses them in any other way.
-    pub(super) fn lend(&mut self, slice: Slice) -> Buffer {
-        // SAFETY: by the schedule's rule, and because the input is only ever lent to sends.
-        unsafe { self.0[slice.area as usize].alias(slice.range()) }
+    pub(super) fn lend(&mut self, lenders: &mut Lenders, slice: Slice) -> Buffer {
+        let area = slice.area as usize;
+        // SAFETY: by the schedule's rule, and because the input is only ever lent to be read. A run
+        // recalls its loans after each round, or gives up its memory and its lenders together.
+        unsafe { lenders[area].lend(&mut self.0[area], slice.range()) }
+    }
+
+    /// Makes all of the memory the run's alone again.
+    #[inline(never)]
+    pub(super) fn recall(&mut self, lenders: &mut Lenders) {
+        lenders.iter_mut().zip(&mut self.0).for_each(|(lender, buffer)| lender.recall(buffer));
     }
 
     /// Whether the caller may free some of this memory once the collective has completed.
@@ -98,13 +109,7 @@ impl Memory {
     /// The output of a collective that has failed: a copy, if a transfer may still use it.
     pub(super) fn salvage(self, lent: bool) -> Buffer {
         let [_, output, _] = self.0;
-        if !lent || output.is_raw() {
-            return output;
-        }
-        let mut copy = vec![0; output.len()];
-        // SAFETY: both hold that many bytes. Those that a peer is still writing may have any value.
-        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(output.as_raw(), copy.len()) };
-        copy.into()
+        if !lent || output.is_raw() { output } else { output.snapshot() }
     }
 }
 

@@ -266,6 +266,9 @@ impl Engine {
             }
             let team = &mut self.teams[run.team];
             run.mergers.release();
+            if run.lent {
+                run.memory.recall(&mut run.lenders);
+            }
             if run.is_at_end() {
                 team.end(run.sequence);
                 return Ok(true);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::memory::{Memory, Pool, copy};
+use super::memory::{Lenders, Memory, Pool, copy};
 use super::mergers::{Mergers, Task};
 use super::neighbours::{NeighbourId, Neighbours};
 use super::teams::Claim;
@@ -15,8 +15,8 @@ use crate::collective::plan::Plan;
 use crate::collective::schedule::{Merge, Slice, Step, Target};
 use crate::collective::team::Roll;
 use crate::{
-    Body, Dispatch, Endpoint, Error, Key, Level, MAX_IMMEDIATE, Notify, Ops, Result, Sink, Start,
-    Started, Token, Traffic, error,
+    Body, Buffer, Dispatch, Endpoint, Error, Key, Level, MAX_IMMEDIATE, Notify, Ops, Result, Sink,
+    Start, Started, Token, Traffic, error,
 };
 
 /// A receive of the current round.
@@ -59,6 +59,7 @@ pub(super) struct Run {
     pub(super) transfers: usize,
     /// Whether any of its memory has ever been given to a transfer.
     pub(super) lent: bool,
+    pub(super) lenders: Lenders,
     /// Set while a failed run waits for its transfers.
     pub(super) failure: Option<Error>,
     pub(super) mergers: Mergers,
@@ -146,8 +147,9 @@ impl Run {
     #[inline]
     fn send(&mut self, wires: &mut Wires<'_>, peer: u32, from: Slice) -> Result<bool> {
         let (to, key, index) = (wires.roll.member(peer), wires.key, wires.index);
+        let header = self.header;
         send_when_ready(wires.ops, to, Reason::Ready(index).notify(key), |ops| {
-            let header = bytemuck::bytes_of(&self.header);
+            let header = bytemuck::bytes_of(&header);
             if header.len() + from.len <= MAX_IMMEDIATE {
                 return ops.send_immediate(
                     to,
@@ -156,8 +158,9 @@ impl Run {
                     self.memory.read(from),
                 );
             }
-            let (payload, notify) =
-                (self.memory.lend(from), Reason::Transferred(index).notify(key));
+            // Frozen, since other sends and the caller may be reading the same bytes.
+            let payload = self.lend(from).freeze();
+            let notify = Reason::Transferred(index).notify(key);
             // The batch's end sends it, so that the peer works on it during our local steps.
             ops.begin_batch();
             let start =
@@ -167,8 +170,12 @@ impl Run {
         })
     }
 
-    fn track(&mut self, start: Start) -> Result<()> {
+    fn lend(&mut self, slice: Slice) -> Buffer {
         self.lent = true;
+        self.memory.lend(&mut self.lenders, slice)
+    }
+
+    fn track(&mut self, start: Start) -> Result<()> {
         self.transfers += usize::from(matches!(start?, Started::Pending));
         Ok(())
     }
@@ -247,10 +254,10 @@ impl Run {
     ) -> Result<()> {
         awaited.check_len(token.payload_len())?;
         let Target { into, merge } = awaited.target;
-        let buffer = self.memory.lend(into);
+        let buffer = self.lend(into);
         let (address, mut sink) = (buffer.as_raw().addr(), Sink::from(buffer));
         if let Some(reduction) = self.reduction.clone().filter(|_| merge != Merge::Replace) {
-            let merge = merge.map(|operand| self.memory.lend(operand));
+            let merge = merge.map(|operand| self.lend(operand));
             sink = sink.combining(self.mergers.assign(Task { reduction, merge, sink: address })?);
         } else if self.plan.is_mutual {
             sink = sink.unaided();
