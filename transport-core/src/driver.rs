@@ -379,7 +379,8 @@ pub unsafe trait Driver: Send {
     ///
     /// # Safety
     /// Each [`Local`] must stay valid, and untouched by others, until the transfer is complete.
-    /// A [`Far`] must lie within its registration.
+    /// A [`Far`] must lie within its registration. The transfer's registrations and keys must not
+    /// be ended before it is, other than by `disconnect`.
     unsafe fn start(&mut self, _peer: Peer, _transfer: &Transfer, _token: u64) -> Result<Posted> {
         Err(lacks("transfers"))
     }

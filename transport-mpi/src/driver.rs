@@ -173,6 +173,7 @@ unsafe impl Driver for MpiDriver {
     }
 
     fn commit(&mut self, peer: Peer, len: usize) {
+        assert!(len <= self.fabric.info.limits.max_packet, "a packet is over the limit");
         let link = &mut self.links[peer.0 as usize];
         let buffer = link.reserved.take().expect("a reserved packet");
         let communicator = self.fabric.packets.0;
