@@ -187,7 +187,7 @@ impl Inbox {
 
     /// Takes back a buffer in which a message of `len` bytes has landed.
     #[inline(always)]
- pub(super) fn landed(&mut self, buffer: Option<Buffer>, len: usize) -> Result<()> {
+    pub(super) fn landed(&mut self, buffer: Option<Buffer>, len: usize) -> Result<()> {
         let mut buffer = buffer.unwrap_or_default();
         Self::read(&mut self.pool.handling, &mut buffer, len)?;
         self.pool.free.push(buffer);
