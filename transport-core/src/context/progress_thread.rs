@@ -15,6 +15,8 @@ use crate::{Poster, Result, error};
 
 /// How often it looks whether the owner still advances. Each look interrupts a core.
 const LOOK_EVERY: Duration = Duration::from_millis(4);
+/// The same once the owner has been advancing or waiting for a while, so that an idle rank stays so.
+const LOOK_RARELY: Duration = Duration::from_millis(32);
 /// How long it polls for more after it has served something.
 const PATIENCE: Duration = Duration::from_micros(100);
 
@@ -54,15 +56,18 @@ impl Drop for ProgressThread {
 
 fn run(cell: &EngineCell, stop: &Stop, owner: &Poster) {
     let (mut advances, mut last_work) = (None, Instant::now());
+    let mut last_turn = last_work;
     while !stop.asked.load(Ordering::Acquire) {
         let mut descriptors = vec![stop.bell.as_fd()];
         let idle = cell.try_enter().and_then(|engine| {
             (advances.replace(engine.advances) == Some(engine.advances)).then_some(engine)
         });
         let Some(mut engine) = idle else {
-            await_readable(&descriptors, Some(LOOK_EVERY));
+            let pause = (last_turn.elapsed() / 8).clamp(LOOK_EVERY, LOOK_RARELY);
+            await_readable(&descriptors, Some(pause));
             continue;
         };
+        last_turn = Instant::now();
         if engine.advance_in_background() {
             last_work = Instant::now();
             // The owner may be asleep in an event loop, on a descriptor that we have just drained.
