@@ -220,7 +220,8 @@ fn attach_and_map<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
             t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify))?;
         }
         let view = t.map(at.endpoint, at.region);
-        let (limits, shared) = (t.job().info().limits, memory == Memory::Library);
+        let shared = memory == Memory::Library && t.job().placement().is_one_host();
+        let limits = t.job().info().limits;
         let written = shared && (limits.mapped || limits.mapped_keys);
         assert_eq!((view.is_some(), t.try_put(at, &[3; 8])), (shared && limits.mapped, written));
         let Some(view) = view else {

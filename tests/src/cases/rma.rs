@@ -244,7 +244,11 @@ fn many_small_puts_and_gets<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
 }
 
 fn the_fabric_does_what_it_can<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
-    let driver::FabricInfo { limits, passive_target, .. } = *t.job().info();
+    let driver::FabricInfo { mut limits, passive_target, .. } = *t.job().info();
+    if !t.job().placement().is_one_host() {
+        // `auto` describes its shared memory, and each of its networks has RMA.
+        (limits.mapped, limits.rma) = (false, true);
+    }
     let target = w.expose(t, Memory::Library, &vec![0; LARGE])?;
     let at = target.at(w.next(), 0);
     t.block_on(|t, notify| t.attach(at.endpoint, at.region, notify))?;
