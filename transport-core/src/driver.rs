@@ -133,7 +133,10 @@ pub unsafe trait Segment: Send + Sync {
 }
 
 /// A back end, once for each process. It outlives its drivers, but not always its segments.
-pub trait Fabric: Send + Sync {
+///
+/// # Safety
+/// What its drivers let peers map or reach must be the segments that `allocate` gave.
+pub unsafe trait Fabric: Send + Sync {
     /// What it is and what it can do.
     fn info(&self) -> FabricInfo;
 

@@ -50,7 +50,11 @@ pub enum Departure {
 ///
 /// Dropping it delivers the notes already sent and tells every peer that this process
 /// [left](Departure::Left).
-pub trait Roster: Send + Sync {
+///
+/// # Safety
+/// Memory that a peer maps is reused once it is reported gone, so one on this host must have
+/// stopped touching that memory by then.
+pub unsafe trait Roster: Send + Sync {
     /// This process's place in the job.
     fn placement(&self) -> &Placement;
 

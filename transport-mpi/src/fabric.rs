@@ -150,7 +150,8 @@ unsafe fn max_tag() -> Result<c_int> {
     }
 }
 
-impl Fabric for MpiFabric {
+// SAFETY: its drivers and its segments share one runtime.
+unsafe impl Fabric for MpiFabric {
     fn info(&self) -> FabricInfo {
         self.info.clone()
     }

@@ -120,7 +120,8 @@ impl OfiFabric {
     }
 }
 
-impl Fabric for OfiFabric {
+// SAFETY: its drivers map nothing, and register only what the core names.
+unsafe impl Fabric for OfiFabric {
     fn info(&self) -> FabricInfo {
         self.provider.offer.describe()
     }

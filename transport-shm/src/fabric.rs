@@ -57,7 +57,8 @@ struct ShmFabric {
     host: [u8; 16],
 }
 
-impl Fabric for ShmFabric {
+// SAFETY: its drivers and its segments share one heap.
+unsafe impl Fabric for ShmFabric {
     fn info(&self) -> FabricInfo {
         info()
     }

@@ -23,7 +23,8 @@ impl UcxFabric {
     }
 }
 
-impl Fabric for UcxFabric {
+// SAFETY: its drivers and its segments share one UCP context.
+unsafe impl Fabric for UcxFabric {
     fn info(&self) -> FabricInfo {
         describe(self.context.ucx, &self.context.selection)
     }

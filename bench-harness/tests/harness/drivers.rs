@@ -50,7 +50,8 @@ struct FaultyFabric {
     fault: Fault,
 }
 
-impl Fabric for FaultyFabric {
+// SAFETY: it gives no segments.
+unsafe impl Fabric for FaultyFabric {
     fn info(&self) -> FabricInfo {
         FabricInfo { backend: self.fault.name.into(), ..self.sound.info() }
     }

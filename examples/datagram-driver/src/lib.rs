@@ -46,7 +46,8 @@ fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {
 
 struct Datagrams;
 
-impl Fabric for Datagrams {
+// SAFETY: it gives no segments.
+unsafe impl Fabric for Datagrams {
     fn info(&self) -> FabricInfo {
         let wire = "unix sockets".into();
         FabricInfo { backend: NAME.into(), wire, limits: LIMITS, ..FabricInfo::default() }

@@ -38,7 +38,8 @@ impl SimulatedRoster {
     }
 }
 
-impl Roster for SimulatedRoster {
+// SAFETY: a simulated rank that is reported gone is never run again.
+unsafe impl Roster for SimulatedRoster {
     fn placement(&self) -> &Placement {
         &self.placement
     }

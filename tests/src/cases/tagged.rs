@@ -11,6 +11,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(probe_leaves_the_message),
         case!(cancel_gives_the_buffer_back),
         case!(a_timeout_withdraws_the_receive),
+        case!(a_sink_that_combines_or_overlaps_loses_nothing),
         case!(too_long_gives_the_true_length),
         case!(layouts_at_both_ends),
         case!(bad_receives_are_refused),
@@ -225,6 +226,49 @@ fn a_timeout_withdraws_the_receive<T: Transport>(t: &mut T, w: &World<T>) -> Che
     t.set_timeout(patience);
     assert_bytes(done.received(), &pattern(1, 4 * LARGE), "after timeouts");
     t.wait_ticket(send)?;
+    Ok(())
+}
+
+fn a_sink_that_combines_or_overlaps_loses_nothing<T: Transport>(
+    t: &mut T,
+    w: &World<T>,
+) -> Checked {
+    let (patience, len) = (t.timeout(), 4 * LARGE);
+    let xor = transport::Combine::new(1, |into, from| {
+        into.iter_mut().zip(from).for_each(|(a, b)| *a ^= b)
+    })?;
+    let pile = transport::Layout::vector(8, 0)?;
+    let sent = pattern(1, len);
+    for combines in [true, false] {
+        let sink = || match combines {
+            true => transport::Sink::from(vec![0xFF; len]).combining(xor.clone()),
+            false => transport::Sink::from(vec![0; 8]).typed(0, &pile, len),
+        };
+        let sends = [(); 2].map(|()| launch(t, w.next(), 1, sent.clone(), Level::Local));
+        t.probe_wait(Pattern::ANY)?;
+        t.set_timeout(Some(Duration::ZERO));
+        // It matches, and is withdrawn while its payload is on its way, unless that is here already.
+        let hasty = t.receive_tagged_wait(Pattern::ANY, sink());
+        t.set_timeout(patience);
+        let done = match hasty {
+            Ok(done) => t.receive_tagged_wait(Pattern::ANY, vec![0; len]).map(|_| done)?,
+            Err(_) => {
+                let again = t.receive_tagged_wait(Pattern::ANY, vec![0; len])?;
+                assert_bytes(again.received(), &sent, "after a withdrawal");
+                t.receive_tagged_wait(Pattern::ANY, sink())?
+            }
+        };
+        let inverted: Vec<u8> = sent.iter().map(|byte| !byte).collect();
+        assert_bytes(
+            done.received(),
+            if combines { &inverted } else { &sent[len - 8..] },
+            combines,
+        );
+        for send in sends {
+            t.wait_ticket(send?)?;
+        }
+        w.barrier(t)?;
+    }
     Ok(())
 }
 

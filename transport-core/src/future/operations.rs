@@ -175,7 +175,7 @@ impl<H: Host> Futures<H> {
         })
     }
 
-    /// [`Tagged::receive_tagged`]. Dropping it loses no message, unless its sink combines.
+    /// [`Tagged::receive_tagged`]. Dropping it loses no message.
     #[inline]
     pub fn receive_tagged(
         &self,

@@ -102,6 +102,11 @@ impl Layout {
         self.0.extent
     }
 
+    /// True only if no two bytes of its stream lie in one place.
+    pub(crate) fn is_disjoint(&self) -> bool {
+        self.0.item.is_disjoint(Some(self.0.stride))
+    }
+
     /// A non-zero number that this layout's clones share and no other layout of the process gets.
     #[inline]
     pub fn id(&self) -> u64 {

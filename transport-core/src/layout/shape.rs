@@ -32,6 +32,8 @@ pub(super) struct Body {
     pub outline: Outline,
     /// Whether each part lies wholly above the one before.
     pub ascending: bool,
+    /// True only if no two of its bytes lie in one place.
+    pub disjoint: bool,
     depth: usize,
 }
 
@@ -70,6 +72,12 @@ impl Outline {
 }
 
 impl Item {
+    /// True only if no two bytes lie in one place, in one copy or in several that are `stride` apart.
+    pub fn is_disjoint(&self, stride: Option<isize>) -> bool {
+        let Outline { low, high, .. } = self.outline();
+        stride.is_none_or(|stride| stride.unsigned_abs() >= high.abs_diff(low))
+            && !matches!(self, Item::Nested(body) if !body.disjoint)
+    }
     #[inline]
     pub fn outline(&self) -> Outline {
         match *self {
@@ -196,8 +204,12 @@ impl Body {
         if depth > Layout::MAX_DEPTH {
             return Err(error!(Invalid, "layouts nest at most {} deep", Layout::MAX_DEPTH));
         }
+        let disjoint = ascending
+            && parts
+                .iter()
+                .all(|part| part.item.is_disjoint((part.count > 1).then_some(part.stride)));
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Body { id, parts: parts.into(), outline, ascending, depth }))
+        Ok(Arc::new(Body { id, parts: parts.into(), outline, ascending, disjoint, depth }))
     }
 
     /// The parts from the one that holds stream position `position` onwards.

@@ -1,9 +1,10 @@
 //! Receives that can be withdrawn at any point, for futures and for waits that time out.
 //!
 //! A message that such a receive had taken becomes an orphan: it waits again in its old place, and
-//! its payload is read back out of the withdrawn buffer.
+//! its payload is read back out of the withdrawn buffer. A sink that would not allow that, because it
+//! combines or its blocks overlap, is only written when the receive is collected.
 
-use std::mem::take;
+use std::mem::{replace, take};
 
 use super::Pattern;
 use super::matcher::{Arrival, Matcher, Payload, Receive, Recipient};
@@ -17,8 +18,9 @@ pub(crate) struct Lease {
     slot: usize,
     pattern: Pattern,
     bell: Notify,
-    /// `None` for a sink that combines, from which no payload can be read back.
-    shape: Option<Shape>,
+    shape: Shape,
+    /// The user's sink, if the payload goes to a stand-in first.
+    awaiting: Option<Box<Sink>>,
 }
 
 pub(crate) enum Leased {
@@ -35,10 +37,8 @@ struct Shape {
 
 impl Shape {
     #[inline]
-    fn of(Sink(span): &Sink) -> Option<Self> {
-        let shape =
-            || Shape { origin: span.origin, start: span.start, layout: span.layout.clone() };
-        span.combine.is_none().then(shape)
+    fn of(Sink(span): &Sink) -> Self {
+        Shape { origin: span.origin, start: span.start, layout: span.layout.clone() }
     }
 
     fn read(&self, buffer: &[u8], len: usize) -> Result<Vec<u8>> {
@@ -69,13 +69,20 @@ impl Lease {
         sink: &mut Sink,
         bell: Notify,
     ) -> Result<Leased, Failed> {
-        let (mut slot, shape) = (0, Shape::of(sink));
+        if sink.0.combine.is_some()
+            || sink.0.layout.as_ref().is_some_and(|layout| !layout.is_disjoint())
+        {
+            return Self::start_with_stand_in(ops.as_ops(), pattern, sink, bell);
+        }
+        let (mut slot, shape, awaiting) = (0, Shape::of(sink), None);
         let lease = |matcher: &mut Matcher| {
             slot = matcher.leases.insert(None);
             Recipient::Lease(slot, bell)
         };
         match Matcher::receive_quickly(ops, pattern, sink, lease) {
-            Shortcut::Posted => return Ok(Leased::Pending(Lease { slot, pattern, bell, shape })),
+            Shortcut::Posted => {
+                return Ok(Leased::Pending(Lease { slot, pattern, bell, shape, awaiting }));
+            }
             Shortcut::Filled(message) => {
                 return Ok(Leased::Done(message.done(take(&mut sink.0.buffer))));
             }
@@ -88,34 +95,57 @@ impl Lease {
                 Started::Done(done) => Leased::Done(done),
                 Started::Pending => {
                     matcher.leases.insert(None);
-                    Leased::Pending(Lease { slot, pattern, bell, shape })
+                    Leased::Pending(Lease { slot, pattern, bell, shape, awaiting })
                 }
             })
         })
     }
 
+    #[cold]
+    fn start_with_stand_in(
+        ops: &mut dyn Ops,
+        pattern: Pattern,
+        sink: &mut Sink,
+        bell: Notify,
+    ) -> Result<Leased, Failed> {
+        let real = match sink.check().and_then(|()| ops.job().scratch(sink.len())) {
+            Ok(stand_in) => replace(sink, stand_in.into()),
+            Err(error) => return Err(take(sink).0.refuse(error)),
+        };
+        match Self::start(ops, pattern, sink, bell) {
+            Ok(Leased::Pending(lease)) => {
+                Ok(Leased::Pending(Lease { awaiting: Some(real.into()), ..lease }))
+            }
+            Ok(Leased::Done(done)) => move_on(ops, Ok(done), real).map(Leased::Done),
+            Err(failed) => Err(real.0.refuse(failed.error)),
+        }
+    }
+
     /// Takes the outcome if there is one, which ends the lease.
     #[inline]
-    pub(crate) fn collect(&self, ops: &mut (impl Ops + ?Sized)) -> Option<Outcome> {
+    pub(crate) fn collect(&mut self, ops: &mut (impl Ops + ?Sized)) -> Option<Outcome> {
         let collected = Matcher::enter(ops, |matcher, _| {
             matcher.leases[self.slot].as_ref()?;
             matcher.leases.remove(self.slot).map(|(_, outcome)| outcome)
         });
-        collected.unwrap_or_else(|error| Some(Err(error.into())))
+        let outcome = collected.unwrap_or_else(|error| Some(Err(error.into())))?;
+        Some(match self.awaiting.take() {
+            None => outcome,
+            Some(real) => move_on(ops.as_ops(), outcome, *real),
+        })
     }
 
     /// Undoes the receive. Gives its buffer back unless a payload is on its way into it.
     #[cold]
-    pub(crate) fn withdraw(self, ops: &mut (impl Ops + ?Sized)) -> Option<Buffer> {
-        Matcher::enter(ops, |matcher, ops| match matcher.leases.remove(self.slot) {
+    pub(crate) fn withdraw(mut self, ops: &mut (impl Ops + ?Sized)) -> Option<Buffer> {
+        let real = self.awaiting.take();
+        let posted = Matcher::enter(ops, |matcher, ops| match matcher.leases.remove(self.slot) {
             Some((arrival, Ok(done))) => {
-                if let Some(shape) = self.shape {
-                    let buffer = done.buffer.as_deref().unwrap_or_default();
-                    let payload = Some(shape.read(buffer, arrival.envelope.len));
-                    let orphan = Orphan { arrival, shape, payload, heir: None };
-                    let orphan = matcher.orphans.insert(orphan);
-                    matcher.offer(ops, orphan);
-                }
+                let buffer = done.buffer.as_deref().unwrap_or_default();
+                let payload = Some(self.shape.read(buffer, arrival.envelope.len));
+                let orphan = Orphan { arrival, shape: self.shape, payload, heir: None };
+                let orphan = matcher.orphans.insert(orphan);
+                matcher.offer(ops, orphan);
                 done.buffer
             }
             Some((_, Err(failed))) => failed.buffer,
@@ -123,8 +153,21 @@ impl Lease {
                 ops.complete(self.bell, Ok(Done::default()));
                 matcher.withdraw_pending(ops, self)?.sink.into_buffer()
             }
-        })
-        .ok()?
+        });
+        real.map_or(posted.ok().flatten(), |real| real.into_buffer())
+    }
+}
+
+/// Moves a payload from its stand-in to the user's sink.
+#[cold]
+fn move_on(ops: &mut dyn Ops, outcome: Outcome, real: Sink) -> Outcome {
+    let done = match outcome {
+        Ok(done) => done,
+        Err(failed) => return Err(real.0.refuse(failed.error)),
+    };
+    match ops.accept(Body::Inline(done.received()), real, Notify::None)? {
+        Started::Done(accepted) => Ok(Done { buffer: accepted.buffer, ..done }),
+        Started::Pending => unreachable!("an inline payload is accepted at once"),
     }
 }
 
@@ -143,7 +186,7 @@ impl Matcher {
         }
         let (_, (arrival, recipient)) = self.transfers.iter_mut().find(|(_, (_, r))| *r == ours)?;
         *recipient = Recipient::Caller(Notify::None);
-        let orphan = Orphan { arrival: *arrival, shape: lease.shape?, payload: None, heir: None };
+        let orphan = Orphan { arrival: *arrival, shape: lease.shape, payload: None, heir: None };
         let orphan = self.orphans.insert(orphan);
         *recipient = Recipient::Orphan(orphan);
         self.offer(ops, orphan);

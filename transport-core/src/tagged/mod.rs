@@ -132,7 +132,7 @@ pub trait TaggedBlocking: Transport {
     fn receive_tagged_wait(&mut self, pattern: Pattern, sink: impl Into<Sink>) -> Outcome {
         match Lease::start(self, pattern, &mut sink.into(), Notify::None)? {
             Leased::Done(done) => Ok(done),
-            Leased::Pending(lease) => match self.wait_for(|this| lease.collect(this)) {
+            Leased::Pending(mut lease) => match self.wait_for(|this| lease.collect(this)) {
                 Ok(outcome) => outcome,
                 Err(error) => Err(Failed { error, buffer: lease.withdraw(self) }),
             },

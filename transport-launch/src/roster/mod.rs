@@ -101,7 +101,8 @@ impl SocketRoster {
     }
 }
 
-impl Roster for SocketRoster {
+// SAFETY: a peer is reported gone only once it has closed its end, or the kernel has.
+unsafe impl Roster for SocketRoster {
     fn placement(&self) -> &Placement {
         &self.directory.placement
     }

@@ -69,7 +69,8 @@ fn best_network(candidates: &[Network], options: &FabricOptions) -> Result<Box<d
     })
 }
 
-impl Fabric for AutoFabric {
+// SAFETY: peers map only the local side, from which the segments come.
+unsafe impl Fabric for AutoFabric {
     fn info(&self) -> FabricInfo {
         let local = FabricInfo { backend: "auto".into(), ..self.local.info() };
         let Some(network) = self.network.as_ref().map(|network| network.info()) else {
