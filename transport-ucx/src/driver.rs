@@ -254,6 +254,10 @@ unsafe impl Driver for UcxDriver {
         self.unsent > 0
     }
 
+    fn has_unsent_to(&self, peer: Peer) -> bool {
+        self.links.get(peer.0 as usize).is_some_and(|link| link.unsent > 0)
+    }
+
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.worker.descriptor().into_iter().collect()
     }
