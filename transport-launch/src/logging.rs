@@ -22,7 +22,8 @@ pub fn log_to_stderr() {
     }
     match parts.join(",").parse::<Targets>() {
         Ok(selected) => {
-            let printer = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+            // Another crate may have turned colours on, and this is seldom a terminal.
+            let printer = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(false);
             let printer = printer.with_timer(TimeAndProcess).log_internal_errors(false);
             let _ = tracing_subscriber::registry().with(printer).with(selected).try_init();
         }

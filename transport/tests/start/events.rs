@@ -36,7 +36,7 @@ fn provoke() -> Result<()> {
 #[test]
 fn each_kind_of_event_is_traced() {
     let (mut file, mut log) = (tempfile::tempfile().unwrap(), String::new());
-    let printer = tracing_subscriber::fmt().with_writer(file.try_clone().unwrap());
+    let printer = tracing_subscriber::fmt().with_ansi(false).with_writer(file.try_clone().unwrap());
     let printer = printer.with_max_level(tracing::Level::TRACE).finish();
     tracing::subscriber::with_default(printer, provoke).unwrap();
     file.rewind().and_then(|()| file.read_to_string(&mut log)).unwrap();
