@@ -195,5 +195,6 @@ fn a_death_in_full_flow<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
             }
         }
     }
-    Ok(())
+    // The news may have come from a third member, and closing would report the death again.
+    Ok(t.wait_for(|t| t.watch(3.into()).is_err().then_some(()))?)
 }
