@@ -46,8 +46,8 @@ impl<R: Route> Task for Conversation<R> {
         }
         for _ in 0..self.inbox.count {
             let buffer = self.inbox.lend().unwrap_or_default();
-            let done = self.route.await_receive(caller, buffer).await?;
-            self.inbox.landed(done.buffer, done.value as usize)?;
+            let mut done = self.route.await_receive(caller, buffer).await?;
+            self.inbox.landed(&mut done.buffer, done.value as usize)?;
         }
         if self.seat.leads { Ok(()) } else { self.await_sends(caller).await }
     }
@@ -78,8 +78,8 @@ impl Conversation<TaggedRoute> {
     fn receive(&mut self, transport: &mut impl Transport) -> Result<()> {
         (0..self.inbox.count).try_for_each(|_| {
             let buffer = self.inbox.lend().unwrap_or_default();
-            let done = transport.receive_tagged_wait(self.route.pattern, buffer)?;
-            self.inbox.landed(done.buffer, done.value as usize)
+            let mut done = transport.receive_tagged_wait(self.route.pattern, buffer)?;
+            self.inbox.landed(&mut done.buffer, done.value as usize)
         })
     }
 }

@@ -63,8 +63,8 @@ impl Volley {
         self.sender.begin_turn(ops).map(|()| Flow::Running)
     }
 
-    fn landed(&mut self, ops: &mut dyn Ops, done: Done) -> Result<Flow> {
-        self.inbox.landed(done.buffer, done.value as usize)?;
+    fn landed(&mut self, ops: &mut dyn Ops, mut done: Done) -> Result<Flow> {
+        self.inbox.landed(&mut done.buffer, done.value as usize)?;
         self.count(ops)
     }
 

@@ -187,11 +187,14 @@ impl Inbox {
 
     /// Takes back a buffer in which a message of `len` bytes has landed.
     #[inline(always)]
-    pub(super) fn landed(&mut self, buffer: Option<Buffer>, len: usize) -> Result<()> {
-        let mut buffer = buffer.unwrap_or_default();
-        Self::read(&mut self.pool.handling, &mut buffer, len)?;
-        self.pool.free.push(buffer);
-        Ok(())
+    pub(super) fn landed(&mut self, buffer: &mut Option<Buffer>, len: usize) -> Result<()> {
+        self.pool.free.push(Buffer::default());
+        let Some(place) = self.pool.free.last_mut() else { return Ok(()) };
+        // Straight from the completion to its place: each further move would stall.
+        if let Some(buffer) = buffer {
+            std::mem::swap(place, buffer);
+        }
+        Self::read(&mut self.pool.handling, place, len)
     }
 
     /// Copies a payload that came in place to the one buffer that is never lent.

@@ -90,7 +90,7 @@ struct Reader {
 impl Reader {
     fn acknowledge(&mut self, ops: &mut dyn Ops, done: Done) -> Result<Flow> {
         let len = done.buffer.as_ref().map_or(0, |buffer| buffer.len());
-        self.inbox.landed(done.buffer, len)?;
+        self.inbox.landed(&mut { done.buffer }, len)?;
         ops.send_immediate(self.seat.peer, self.dispatch, &[], &[])?;
         Ok(Flow::Running)
     }

@@ -59,16 +59,16 @@ impl Rally {
         {
             self.posted += 1;
             let (pattern, notify) = (self.sender.route.pattern, Notify::Handler(self.id, LANDED));
-            if let Started::Done(done) = ops.receive_tagged(pattern, buffer.into(), notify)? {
+            if let Started::Done(done) = &mut ops.receive_tagged(pattern, buffer.into(), notify)? {
                 self.landed(ops, done)?;
             }
         }
         Ok(if self.turns_left == 0 && self.sender.is_idle() { Flow::Over } else { Flow::Running })
     }
 
-    #[inline]
-    fn landed(&mut self, ops: &mut dyn Ops, done: Done) -> Result<()> {
-        self.inbox.landed(done.buffer, done.value as usize)?;
+    #[inline(always)]
+    fn landed(&mut self, ops: &mut dyn Ops, done: &mut Done) -> Result<()> {
+        self.inbox.landed(&mut done.buffer, done.value as usize)?;
         self.arrived += 1;
         if self.arrived < self.inbox.count {
             return Ok(());
@@ -102,10 +102,10 @@ impl Script for Rally {
         self.post(ops)
     }
 
-    #[inline]
-    fn completed(&mut self, ops: &mut dyn Ops, number: u64, outcome: Outcome) -> Result<Flow> {
-        match number {
-            LANDED => self.landed(ops, outcome?)?,
+    #[inline(always)]
+    fn completed(&mut self, ops: &mut dyn Ops, number: u64, mut outcome: Outcome) -> Result<Flow> {
+        match &mut outcome {
+            Ok(done) if number == LANDED => self.landed(ops, done)?,
             _ => self.sender.completed(ops, number, outcome?)?,
         }
         self.post(ops)

@@ -79,6 +79,8 @@ impl Engine {
                 // SAFETY: the packet is valid until the driver is next polled, which nothing that
                 // a frame or a handler can call does.
                 self.on_packet(unsafe { packet.as_ref() });
+                // An answer should not wait for the look at what else has come.
+                self.deliver_completions();
             }
             match self.driver.next_event() {
                 None => return,
@@ -143,10 +145,10 @@ impl Engine {
     fn on_frames(&mut self, link: LinkId, origin: Endpoint, mut frames: &[u8]) {
         self.links[link].next_packet += 1;
         while !frames.is_empty() {
-            let understood = Frame::take(&mut frames).and_then(|frame| match frame.head.kind {
-                Kind::Message => self.on_message(link, origin, &frame),
-                _ => self.on_control(link, frame),
-            });
+            let understood = match Frame::take_message(&mut frames) {
+                Some(frame) => self.on_message(link, origin, &frame),
+                None => self.on_control(link, &mut frames),
+            };
             if understood.is_none() {
                 return self.sever(link, "it sent a packet that makes no sense");
             }
@@ -154,7 +156,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn on_control(&mut self, link: LinkId, frame: Frame<'_>) -> Option<()> {
+    fn on_control(&mut self, link: LinkId, frames: &mut &[u8]) -> Option<()> {
+        let frame = Frame::take(frames)?;
         let on_frame = match frame.head.kind {
             Kind::Message => return None,
             Kind::Offer => Self::on_offer,

@@ -1,10 +1,11 @@
 //! Puts frames into packets, or into a backlog while the fabric takes none.
 
 use super::Engine;
-use super::link::LinkId;
+use super::link::{Link, LinkId};
 use super::wire::{Frame, Head, Kind, PACKET_HEAD, PacketHead, Verdict, frame_len, padded};
-use crate::Endpoint;
+use crate::driver::Driver;
 use crate::memory::copy_bytes;
+use crate::{Endpoint, Stats};
 
 /// Where packets are cheap, a batch goes in short ones, so that the receiver starts early.
 const CHEAP_BATCH_PACKET: usize = 512;
@@ -24,6 +25,13 @@ impl Default for Outbox {
 }
 
 impl Outbox {
+    /// Whether a frame's packet stays open for others.
+    #[inline(always)]
+    fn shares(&self, link: &Link, haste: Haste) -> bool {
+        let worth_waiting = link.limits.coalesce && (self.in_advance || haste == Haste::Soon);
+        self.coalescing && (self.batch_depth > 0 || worth_waiting)
+    }
+
     pub(super) fn forget(&mut self, link: LinkId) {
         self.open.retain(|&open| open != link);
     }
@@ -114,15 +122,64 @@ impl Draft {
     }
 }
 
-impl Engine {
+impl Link {
     #[inline(always)]
-    fn shares(&self, link: LinkId, haste: Haste) -> bool {
-        let Outbox { batch_depth, in_advance, coalescing, .. } = self.outbox;
-        let worth_waiting =
-            self.links[link].limits.coalesce && (in_advance || haste == Haste::Soon);
-        coalescing && (batch_depth > 0 || worth_waiting)
+    fn open_packet(
+        &mut self,
+        driver: &mut dyn Driver,
+        len: usize,
+        shared: bool,
+    ) -> Option<*mut u8> {
+        let mut capacity = PACKET_HEAD + len;
+        if shared {
+            let usual =
+                if self.limits.coalesce { self.limits.stream_packet } else { CHEAP_BATCH_PACKET };
+            capacity = capacity.max(usual);
+        }
+        // A peer with other limits could ask for such a reply; the backlog reports it.
+        if capacity > self.limits.max_packet {
+            return None;
+        }
+        let packet = driver.reserve(self.peer?, capacity)?.as_ptr();
+        (self.out.packet, self.out.used, self.out.capacity) = (packet, PACKET_HEAD + len, capacity);
+        Some(packet.wrapping_add(PACKET_HEAD))
     }
 
+    #[inline(always)]
+    fn commit_packet(&mut self, driver: &mut dyn Driver, stats: &mut Stats, followed: bool) {
+        let (Some(peer), out) = (self.peer, &mut self.out) else { return };
+        if out.capacity == 0 {
+            return;
+        }
+        let head: PacketHead = [out.sender.to_bits(), out.next_packet];
+        // SAFETY: an open packet is still reserved, and begins with room for its head.
+        unsafe { out.packet.cast::<PacketHead>().write_unaligned(head) };
+        out.next_packet += 1;
+        out.capacity = 0;
+        stats.packets_sent += 1;
+        let len = std::mem::take(&mut out.used);
+        if followed { driver.commit_before_more(peer, len) } else { driver.commit(peer, len) }
+    }
+
+    /// Ends a frame that has been written whole.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        draft: Draft,
+        outbox: &mut Outbox,
+        driver: &mut dyn Driver,
+        stats: &mut Stats,
+    ) {
+        self.out.unacknowledged = true;
+        if !draft.shared {
+            self.commit_packet(driver, stats, draft.followed);
+        } else if !std::mem::replace(&mut self.out.listed, true) {
+            outbox.open.push(draft.link);
+        }
+    }
+}
+
+impl Engine {
     /// Begins a frame with `data` bytes still to come, if there is room in a packet.
     #[inline(always)]
     pub(super) fn try_draft<const N: usize>(
@@ -132,7 +189,7 @@ impl Engine {
         words: [u64; N],
         data: usize,
     ) -> Option<Draft> {
-        let shared = self.shares(link, Haste::Soon);
+        let shared = self.outbox.shares(&self.links[link], Haste::Soon);
         let at = self.room(link, frame_len(N, 0, data), shared)?;
         Some(Draft {
             // SAFETY: `room` gave the frame's length.
@@ -154,7 +211,8 @@ impl Engine {
         data: usize,
         haste: Haste,
     ) -> Draft {
-        let (shared, len) = (self.shares(link, haste), frame_len(N, header.len(), data));
+        let (shared, len) =
+            (self.outbox.shares(&self.links[link], haste), frame_len(N, header.len(), data));
         let at = self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len));
         Draft {
             // SAFETY: either kind of room has the frame's length.
@@ -167,13 +225,7 @@ impl Engine {
 
     #[inline(always)]
     pub(super) fn finish(&mut self, draft: Draft) {
-        let out = &mut self.links[draft.link].out;
-        out.unacknowledged = true;
-        if !draft.shared {
-            self.commit_packet(draft.link, draft.followed);
-        } else if !std::mem::replace(&mut out.listed, true) {
-            self.outbox.open.push(draft.link);
-        }
+        self.links[draft.link].finish(draft, &mut self.outbox, &mut *self.driver, &mut self.stats);
     }
 
     /// Sends a frame whose data is at hand.
@@ -187,10 +239,32 @@ impl Engine {
         data: &[u8],
         haste: Haste,
     ) {
-        let draft = self.draft(link, head, words, header, data.len(), haste);
-        // SAFETY: the draft has room for the data.
-        unsafe { copy_bytes(draft.data, data.as_ptr(), data.len()) };
-        self.finish(draft);
+        // Unless the link is crowded, it is looked up only once.
+        let (mut peer, len) = (&mut self.links[link], frame_len(N, header.len(), data.len()));
+        let shared = self.outbox.shares(peer, haste);
+        let room = match peer.out.is_empty() {
+            true => peer.open_packet(&mut *self.driver, len, shared),
+            false => peer.out.claim(len),
+        };
+        let at = match room {
+            Some(at) => at,
+            None => {
+                let at = self.any_room(link, len, shared);
+                peer = &mut self.links[link];
+                at
+            }
+        };
+        // SAFETY: either kind of room has the frame's length.
+        unsafe {
+            copy_bytes(write_frame(at, head, words, header, data.len()), data.as_ptr(), data.len())
+        };
+        let draft = Draft { data: at, link, shared, followed: false };
+        peer.finish(draft, &mut self.outbox, &mut *self.driver, &mut self.stats);
+    }
+
+    #[inline(never)]
+    fn any_room(&mut self, link: LinkId, len: usize, shared: bool) -> *mut u8 {
+        self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len))
     }
 
     /// Sends a frame of words alone.
@@ -217,31 +291,13 @@ impl Engine {
             return Some(at);
         }
         if !out.is_empty() {
-            self.commit_packet(link, true);
+            self.links[link].commit_packet(&mut *self.driver, &mut self.stats, true);
             self.push_out(link);
             if self.links[link].out.backlog_len() != 0 {
                 return None;
             }
         }
-        self.open_packet(link, len, shared)
-    }
-
-    #[inline(always)]
-    fn open_packet(&mut self, link: LinkId, len: usize, shared: bool) -> Option<*mut u8> {
-        let link = &mut self.links[link];
-        let mut capacity = PACKET_HEAD + len;
-        if shared {
-            let usual =
-                if link.limits.coalesce { link.limits.stream_packet } else { CHEAP_BATCH_PACKET };
-            capacity = capacity.max(usual);
-        }
-        // A peer with other limits could ask for such a reply; the backlog reports it.
-        if capacity > link.limits.max_packet {
-            return None;
-        }
-        let packet = self.driver.reserve(link.peer?, capacity)?.as_ptr();
-        (link.out.packet, link.out.used, link.out.capacity) = (packet, PACKET_HEAD + len, capacity);
-        Some(packet.wrapping_add(PACKET_HEAD))
+        self.links[link].open_packet(&mut *self.driver, len, shared)
     }
 
     #[cold]
@@ -256,28 +312,7 @@ impl Engine {
     /// Sends the link's open packet, if it has one.
     #[inline(always)]
     pub(super) fn commit(&mut self, link: LinkId) {
-        self.commit_packet(link, false);
-    }
-
-    #[inline(always)]
-    fn commit_packet(&mut self, link: LinkId, followed: bool) {
-        let link = &mut self.links[link];
-        let (Some(peer), out) = (link.peer, &mut link.out) else { return };
-        if out.capacity == 0 {
-            return;
-        }
-        let head: PacketHead = [out.sender.to_bits(), out.next_packet];
-        // SAFETY: an open packet is still reserved, and begins with room for its head.
-        unsafe { out.packet.cast::<PacketHead>().write_unaligned(head) };
-        out.next_packet += 1;
-        out.capacity = 0;
-        self.stats.packets_sent += 1;
-        let len = std::mem::take(&mut out.used);
-        if followed {
-            self.driver.commit_before_more(peer, len)
-        } else {
-            self.driver.commit(peer, len)
-        }
+        self.links[link].commit_packet(&mut *self.driver, &mut self.stats, false);
     }
 
     /// Sends the open packet, and as much of the backlog as the fabric takes.
@@ -302,7 +337,7 @@ impl Engine {
             }
             let room = self.links[link].out.claim(frame.len()).or_else(|| {
                 self.commit(link);
-                self.open_packet(link, frame.len(), shared)
+                self.links[link].open_packet(&mut *self.driver, frame.len(), shared)
             });
             let Some(at) = room else { break };
             // SAFETY: the room is as long as the frame.

@@ -137,7 +137,12 @@ impl Head {
 
     #[inline]
     pub(super) fn lane(self) -> Option<Lane> {
-        Lane::ALL.get(usize::from(self.flags & 3)).copied()
+        match self.flags & 3 {
+            0 => Some(Lane::User),
+            1 => Some(Lane::Tagged),
+            2 => Some(Lane::Collective),
+            _ => None,
+        }
     }
 }
 
@@ -155,7 +160,22 @@ impl<'a> Frame<'a> {
     #[inline(always)]
     pub(super) fn take(bytes: &mut &'a [u8]) -> Option<Self> {
         let word = u64::from_ne_bytes(*bytes.first_chunk()?);
-        let kind = *Kind::ALL.get(word as usize & 31)?;
+        Self::take_as(*Kind::ALL.get(word as usize & 31)?, word, bytes)
+    }
+
+    /// Like `take`, but leaves any other kind of frame than a message.
+    #[inline(always)]
+    pub(super) fn take_message(bytes: &mut &'a [u8]) -> Option<Self> {
+        let word = u64::from_ne_bytes(*bytes.first_chunk()?);
+        if word & 31 == Kind::Message as u64 {
+            Self::take_as(Kind::Message, word, bytes)
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn take_as(kind: Kind, word: u64, bytes: &mut &'a [u8]) -> Option<Self> {
         let head = Head { kind, flags: (word >> 8) as u8, small: (word >> 16) as u16 };
         let words = word as usize >> 5 & 7;
         let header = (word >> 32) as usize & ((1 << HEADER_BITS) - 1);
