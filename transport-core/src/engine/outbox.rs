@@ -191,13 +191,9 @@ impl Engine {
     ) -> Option<Draft> {
         let shared = self.outbox.shares(&self.links[link], Haste::Soon);
         let at = self.room(link, frame_len(N, 0, data), shared)?;
-        Some(Draft {
-            // SAFETY: `room` gave the frame's length.
-            data: unsafe { write_frame(at, head, words, &[], data) },
-            link,
-            shared,
-            followed: false,
-        })
+        // SAFETY: `room` gave the frame's length.
+        let data = unsafe { write_frame(at, head, words, &[], data) };
+        Some(Draft { data, link, shared, followed: false })
     }
 
     /// Begins a frame with `data` bytes still to come. It must fit in one packet.
@@ -214,13 +210,9 @@ impl Engine {
         let (shared, len) =
             (self.outbox.shares(&self.links[link], haste), frame_len(N, header.len(), data));
         let at = self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len));
-        Draft {
-            // SAFETY: either kind of room has the frame's length.
-            data: unsafe { write_frame(at, head, words, header, data) },
-            link,
-            shared,
-            followed: false,
-        }
+        // SAFETY: either kind of room has the frame's length.
+        let data = unsafe { write_frame(at, head, words, header, data) };
+        Draft { data, link, shared, followed: false }
     }
 
     #[inline(always)]

@@ -26,7 +26,7 @@ use crate::{
 /// From this length, one copy from the sender's heap beats two through a packet.
 const DIRECT_FROM: usize = 2048;
 /// From this length, the sender's help with the copy is worth two more packets.
-const SHARED_COPY_FROM: usize = 48 << 10;
+const SHARED_COPY_FROM: usize = 32 << 10;
 /// Up to this length a round trip matters, and an unwanted payload is cheap to discard.
 const EARLY_UP_TO: usize = 8 << 20;
 
