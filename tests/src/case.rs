@@ -37,7 +37,8 @@ bitflags::bitflags! {
     }
 }
 
-/// A function that every rank runs, on the first context of a fresh job. Made by [`case!`].
+/// A function that every rank runs, on the first context of a fresh job. Made by
+/// [`case!`](crate::case!).
 ///
 /// Afterwards each rank advances until all have returned, and then closes its context.
 pub struct Case<T> {
