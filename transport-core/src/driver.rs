@@ -285,6 +285,9 @@ pub unsafe trait Driver: Send {
     /// the fabric lets go of its memory.
     fn disconnect(&mut self, peer: Peer);
 
+    /// Hears that a peer was lost or given up on, so that a transfer from it may stay half done.
+    fn note_loss(&mut self) {}
+
     /// Lends `len` bytes, at most [`Limits::max_packet`], in which to write a packet, or says
     /// "retry" with `None`. They stay valid until `commit` or `disconnect`. Each peer has at most
     /// one packet reserved, and a peer that takes no packets must not starve the others.

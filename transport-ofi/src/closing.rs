@@ -64,6 +64,8 @@ impl Drop for OfiDriver {
         let offer = self.port.offer();
         let bound = offer.demands(sys::FI_MR_ENDPOINT);
         let has_file = self.port.domain.provider.janitor.is_some();
+        // Its close crashes on a connection that broke in the middle of a remote write.
+        let must_stay_open = self.has_lost_peer && offer.provider.contains("ofi_rxm");
         let driven_by_siblings = offer.scalable.is_some() && offer.quirks.entangled;
         if driven_by_siblings {
             self.settle();
@@ -73,7 +75,11 @@ impl Drop for OfiDriver {
         }
         // SAFETY: only drops follow.
         let handles = unsafe { self.port.shut() };
-        if has_file || driven_by_siblings {
+        if must_stay_open {
+            // Nothing polls it any more, so it only keeps its own memory and sockets.
+            let posted = (mem::take(&mut self.operations), mem::take(&mut self.packets));
+            mem::forget((handles, posted, self.port.domain.clone()));
+        } else if has_file || driven_by_siblings {
             let backlog = !self.packets.backlogged.is_empty();
             self.parked.0.lock().push(Remains {
                 _handles: handles,

@@ -46,6 +46,7 @@ pub struct OfiDriver {
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
     pub transfers_ended: u64,
+    pub has_lost_peer: bool,
     completions: Vec<sys::fi_cq_msg_entry>,
     pub parked: Arc<Parked>,
 }
@@ -67,6 +68,7 @@ impl OfiDriver {
             failures: Vec::new(),
             refused: false,
             transfers_ended: 0,
+            has_lost_peer: false,
             completions: Vec::with_capacity(BATCH),
             port,
             parked,
@@ -145,6 +147,10 @@ unsafe impl Driver for OfiDriver {
 
     fn disconnect(&mut self, peer: Peer) {
         self.remove_peer(peer);
+    }
+
+    fn note_loss(&mut self) {
+        self.has_lost_peer = true;
     }
 
     fn reserve(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {

@@ -20,6 +20,7 @@ use crate::request::{Request, Span, Target, atomic_codes};
 use crate::strict::Strict;
 
 const AGAIN: isize = -(sys::FI_EAGAIN as isize);
+const NO_MEMORY: isize = -(rustix::io::Errno::NOMEM.raw_os_error() as isize);
 
 /// A request that has failed: its context, which is null if there is none, and the cause.
 pub type Failure = (*mut sys::fi_context2, Error);
@@ -146,7 +147,11 @@ impl Port {
             {
                 return Ok(false);
             }
-            let taken = accepted(self.call(request, to, context.cast()));
+            let taken = match (self.call(request, to, context.cast()), request) {
+                // This is how shm says that its receive or completion queue is full.
+                (NO_MEMORY, Request::Receive(..) | Request::ReceiveTagged(..)) => Ok(false),
+                (code, _) => accepted(code),
+            };
             if let Some(strict) = &mut self.strict
                 && matches!(taken, Ok(true))
             {

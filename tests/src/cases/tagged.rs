@@ -233,7 +233,7 @@ fn a_sink_that_combines_or_overlaps_loses_nothing<T: Transport>(
     t: &mut T,
     w: &World<T>,
 ) -> Checked {
-    let (patience, len) = (t.timeout(), 4 * LARGE);
+    let (patience, len) = (t.timeout(), 4 << 20);
     let xor = transport::Combine::new(1, |into, from| {
         into.iter_mut().zip(from).for_each(|(a, b)| *a ^= b)
     })?;

@@ -76,6 +76,7 @@ impl Engine {
             );
             tracing::warn!(%error);
             closing.error.get_or_insert(error);
+            self.driver.note_loss();
         }
         closing.over = true;
         self.leave_peers();

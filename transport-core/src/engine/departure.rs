@@ -162,6 +162,9 @@ impl Engine {
                 due.iter().filter(|due| orphan.reaches.is_some_and(|e| due.0.includes(e)));
             orphan.letting_go = reached.filter_map(|due| due.1.clone()).next();
         }
+        if due.iter().any(|(departed, _)| !departed.orderly) {
+            self.driver.note_loss();
+        }
         self.worked = true;
         self.chores.extend(
             due.into_iter().map(|(departed, _)| Chore::Announce(PeerEvent::Departed(departed))),

@@ -159,6 +159,10 @@ unsafe impl Driver for AutoDriver {
         driver.disconnect(peer);
     }
 
+    fn note_loss(&mut self) {
+        self.sides.iter_mut().for_each(|side| side.driver.note_loss());
+    }
+
     fn reserve(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
         let (driver, peer) = self.route(peer);
         driver.reserve(peer, len)
