@@ -88,6 +88,11 @@ impl<T> World<T> {
         });
     }
 
+    /// Whether the back end turns packets away at random, so that a send may need an `advance`.
+    pub fn refuses_at_random(&self) -> bool {
+        self.backend.name.contains("+strict")
+    }
+
     /// The role that this process was given, if it runs the case as a [visitor](Self::visit).
     pub fn role(&self) -> Option<String> {
         env::var(ROLE_VARIABLE).ok()

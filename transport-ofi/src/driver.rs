@@ -14,6 +14,7 @@ use transport_core::{Error, Result};
 
 use crate::bell::Bell;
 use crate::closing::Parked;
+use crate::janitor;
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
 use crate::packets::{Buffer, Packets};
@@ -142,7 +143,15 @@ unsafe impl Driver for OfiDriver {
     }
 
     fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
-        Ok((self.add_peer(address)?, self.port.offer().limits()))
+        let (peer, mut limits) = (self.add_peer(address)?, self.port.offer().limits());
+        let sibling = janitor::are_siblings(
+            &self.port.address.name,
+            &self.links[peer.0 as usize].address.name,
+        );
+        if sibling && self.port.offer().quirks.packets_to_siblings {
+            (limits.bulk, limits.rma) = (false, false);
+        }
+        Ok((peer, limits))
     }
 
     fn disconnect(&mut self, peer: Peer) {

@@ -95,3 +95,9 @@ impl Drop for Janitor {
         let _ = self.shell.wait();
     }
 }
+
+/// Whether two of the names that janitors give belong to different contexts of one process.
+pub fn are_siblings(one: &[u8], other: &[u8]) -> bool {
+    let process = |name: &[u8]| name.iter().rposition(|&byte| byte == b'-');
+    one != other && process(one).is_some_and(|end| other.starts_with(&one[..=end]))
+}

@@ -35,6 +35,8 @@ pub struct Quirks {
     pub durable_inject: bool,
     /// It takes any number of receives, and spends 32 KiB on each packet that finds none.
     pub hoards: bool,
+    /// Anything but a packet between two contexts of one process can crash it.
+    pub packets_to_siblings: bool,
     /// Whatever needs progress makes the completion queue's descriptor readable.
     pub wakes: bool,
     /// Having that descriptor slows every message down.
@@ -65,6 +67,7 @@ const NIC: Quirks = Quirks {
     early_bulk: 8,
     durable_inject: false,
     hoards: false,
+    packets_to_siblings: false,
     wakes: false,
     slow_to_wake: false,
     read_to_flush: false,
@@ -145,6 +148,7 @@ pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     }
     quirks.must_fetch = provider == "shm" && version < (2, 0);
     quirks.hoards = provider == "shm" && version > (1, 17);
+    quirks.packets_to_siblings = quirks.hoards;
     // rxm then has tcp use epoll instead of poll, which adds a fifth to a short message's latency.
     quirks.slow_to_wake = provider == "tcp;ofi_rxm" && version == (1, 17);
     (place.unwrap_or(KNOWN.len()), quirks)

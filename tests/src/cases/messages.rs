@@ -294,6 +294,9 @@ fn immediate_leaves_without_advance<T: Transport>(t: &mut T, w: &World<T>) -> Ch
     w.greet(t)?;
     if w.rank() == 0 {
         t.send_immediate(w.next(), DATA, &0u64.to_le_bytes(), &[])?;
+        if w.refuses_at_random() {
+            t.wait_for(|t| t.push_sends(|_| true).then_some(()))?;
+        }
     } else {
         mailbox.expect_numbered(t, 1)?;
     }
