@@ -11,7 +11,7 @@ use super::wire::{Frame, Kind};
 use crate::Result;
 use crate::gauge::Gauge;
 use crate::layout::Place;
-use crate::memory::Span;
+use crate::memory::{Handling, Span};
 
 /// Lines that are read one after the other, and the longest that takes from a core's own cache.
 const PROBES: usize = 16;
@@ -78,9 +78,10 @@ impl Engine {
         len: usize,
     ) -> Result<()> {
         let max_pushed = self.links[link].limits.max_pushed;
+        // A sender with copying of its own would not overlap its half of a push with ours.
+        let may_push = sink.len <= max_pushed && !sink.is(Handling::UNAIDED);
         // SAFETY: the caller vouches for the bytes.
-        let fresh = sink.len <= max_pushed
-            && !unsafe { are_at_hand(from.base.wrapping_add(from.start), len) };
+        let fresh = may_push && !unsafe { are_at_hand(from.base.wrapping_add(from.start), len) };
         let began = Instant::now();
         // SAFETY: as above.
         let written = unsafe { self.write(sink, 0, from, len) };
