@@ -101,6 +101,12 @@ ranks!(
         }
         let other = Pid::from_raw(bytemuck::pod_read_unaligned(&ids[1])).unwrap();
         kill_process(other, Signal::STOP).unwrap();
+        eventually("every thread has stopped", || {
+            fs::read_dir(format!("/proc/{}/task", other.as_raw_nonzero())).unwrap().all(|task| {
+                let status = fs::read_to_string(task.unwrap().path().join("status"));
+                status.is_ok_and(|status| status.contains("(stopped)"))
+            })
+        });
         member.send(1, b"are you there");
         assert!(member.heard.recv_timeout(Duration::from_secs(2)).is_err());
         kill_process(other, Signal::CONT).unwrap();
