@@ -120,8 +120,7 @@ pub trait Blocking: Transport {
         }
         let sent = self.block_on(|t, notify| t.send(to, dispatch, header, payload, level, notify));
         // A send that was done at once may still be waiting for a packet to share.
-        self.begin_batch();
-        self.end_batch();
+        self.expedite();
         sent
     }
 
@@ -178,8 +177,7 @@ pub trait Blocking: Transport {
     fn signal(&mut self, peer: Endpoint, signal: Signal) -> Result<()> {
         self.wait_ready(peer, Traffic::Rma)?;
         self.block_on(|t, notify| signal.start(t, peer, notify))?;
-        self.begin_batch();
-        self.end_batch();
+        self.expedite();
         Ok(())
     }
 

@@ -327,9 +327,9 @@ pub unsafe trait Driver: Send {
         false
     }
 
-    /// Whether some of those are for this peer. A blocking collective waits for them.
+    /// Whether some of those may be for this peer. A blocking collective waits for them.
     fn has_unsent_to(&self, _peer: Peer) -> bool {
-        false
+        self.has_unsent()
     }
 
     /// Descriptors to sleep on, the same for the driver's whole life.

@@ -139,7 +139,7 @@ pub trait Handlers: Ops {
     /// Calls `f` with a handler's state and the right to start operations.
     ///
     /// Fails if the handler is running, has been removed or belongs to another context.
-    #[inline]
+    #[inline(always)]
     fn with<H: Handler, R>(
         &mut self,
         key: Key<H>,
@@ -148,7 +148,11 @@ pub trait Handlers: Ops {
         let handler = Some(self.borrow_handler(key.0)?);
         let mut loan = Loan { ops: self, id: key.0, handler };
         let state = loan.handler.as_deref_mut().and_then(|h| (h as &mut dyn Any).downcast_mut());
-        Ok(f(state.ok_or_else(wrong_type::<H>)?, loan.ops.as_ops()))
+        let result = f(state.ok_or_else(wrong_type::<H>)?, loan.ops.as_ops());
+        // The drop is left to errors and panics, since it is not inlined.
+        loan.end();
+        std::mem::forget(loan);
+        Ok(result)
     }
 
     /// Removes a handler and gives its state back. Later completions to it are dropped, and later
@@ -176,8 +180,14 @@ struct Loan<'a, T: Ops + ?Sized> {
 }
 
 impl<T: Ops + ?Sized> Drop for Loan<'_, T> {
-    #[inline]
     fn drop(&mut self) {
+        self.end();
+    }
+}
+
+impl<T: Ops + ?Sized> Loan<'_, T> {
+    #[inline(always)]
+    fn end(&mut self) {
         if let Some(handler) = self.handler.take() {
             self.ops.return_handler(self.id, handler);
         }

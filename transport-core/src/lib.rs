@@ -46,5 +46,7 @@ pub use region::{
     Access, PeerRegion, Region, RegionHandle, RegionMemory, RegionOptions, Remote, Signal,
 };
 pub use stats::{Protocol, Stats};
+#[doc(hidden)]
+pub use tagged::Matcher;
 pub use tagged::{Envelope, MAX_TAGGED_IMMEDIATE, Pattern, Tagged, TaggedBlocking};
 pub use transport::Transport;

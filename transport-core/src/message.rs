@@ -3,11 +3,14 @@
 use std::marker::PhantomData;
 
 use crate::job::Claim;
-use crate::{Capabilities, Endpoint};
+use crate::{Capabilities, Endpoint, Ops};
 
 /// The most bytes of header and payload together in an immediate send or a reply, of header in
 /// any send, and of data in an immediate put. The same on every back end.
 pub const MAX_IMMEDIATE: usize = 896;
+
+/// So many short messages are stored without holding their credit.
+const UNHELD: usize = 64;
 
 /// Traffic with a flow-control budget of its own, so that a flood of one kind holds up no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -131,7 +134,25 @@ impl From<Token> for Body<'static> {
 
 /// Lets a handler [`reply`](crate::Ops::reply) to its message or [`hold`](crate::Ops::hold) it.
 #[derive(Debug)]
-pub struct Receipt<'a>(pub(crate) PhantomData<&'a ()>);
+pub struct Receipt<'a> {
+    /// Whether the sender may be waiting to hear that the message has been consumed.
+    pub(crate) is_awaited: bool,
+    pub(crate) handled: PhantomData<&'a ()>,
+}
+
+impl Receipt<'_> {
+    /// For a layer that stores a copy of `len` bytes behind `stored` others. It holds the message,
+    /// unless no one can tell: that takes longer than all the rest, and the first few take little room.
+    #[inline]
+    pub(crate) fn hold_unless_slight(
+        self,
+        ops: &mut dyn Ops,
+        len: usize,
+        stored: usize,
+    ) -> Option<Held> {
+        (self.is_awaited || len > MAX_IMMEDIATE || stored >= UNHELD).then(|| ops.hold(self))
+    }
+}
 
 /// An inline message that its handler has copied aside and not yet consumed.
 ///

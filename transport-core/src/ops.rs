@@ -1,5 +1,6 @@
 //! The operations that a context, or a handler inside it, can start.
 
+use crate::tagged::Matcher;
 use crate::{
     Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Endpoint, Handler,
     HandlerId, Held, Job, Layout, Level, Notify, Outcome, PeerRegion, Receipt, Region,
@@ -60,6 +61,14 @@ pub trait Ops {
 
     /// The handler of a dispatch id.
     fn dispatch_handler(&mut self, dispatch: Dispatch) -> Option<HandlerId>;
+
+    /// Takes the state of tagged messages out of its place, until `return_matcher`.
+    #[doc(hidden)]
+    fn borrow_matcher(&mut self) -> Option<Box<Matcher>>;
+
+    /// Puts it back.
+    #[doc(hidden)]
+    fn return_matcher(&mut self, matcher: Box<Matcher>);
 
     /// Whether a message from `origin` to an application's dispatch id waits for its handler.
     fn keeps_message_from(&mut self, origin: Endpoint) -> bool;
@@ -160,6 +169,13 @@ pub trait Ops {
 
     /// Ends a batch, and sends it unless it lies inside another.
     fn end_batch(&mut self);
+
+    /// Offers the fabric what waits for a packet to share, unless a batch is open.
+    #[inline]
+    fn expedite(&mut self) {
+        self.begin_batch();
+        self.end_batch();
+    }
 
     // Remote memory. Only `fence`, `flush` and `put_signal` order it.
 

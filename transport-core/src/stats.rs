@@ -63,6 +63,12 @@ impl Stats {
         self.by_protocol[protocol as usize] += 1;
     }
 
+    #[inline(always)]
+    pub(crate) fn count_eager(&mut self) {
+        self.messages_sent += 1;
+        self.count(Protocol::Eager);
+    }
+
     pub(crate) fn with_notes(mut self, notes: u64) -> Self {
         self.by_protocol[Protocol::Mapped as usize] += notes;
         self

@@ -249,6 +249,12 @@ unsafe impl Driver for MpiDriver {
         Ok(RemoteKey(self.keys.insert((peer, place)) as u32))
     }
 
+    fn map_key(&mut self, key: RemoteKey) -> Option<NonNull<u8>> {
+        let ((peer, place), _pass) = (self.keys[key.0 as usize], self.gate.enter().ok()?);
+        // SAFETY: the pass is held.
+        unsafe { self.fabric.windows.as_ref()?.map(self.links[peer.0 as usize].rank, place) }
+    }
+
     fn release_key(&mut self, key: RemoteKey) {
         self.keys.try_remove(key.0 as usize);
     }
@@ -264,7 +270,7 @@ unsafe impl Driver for MpiDriver {
         };
         let ((outward, inward), windows) = (link.bulk_tags.unzip(), self.fabric.windows());
         let mut target = |far: Far, writes: bool| {
-            let Place { address, window } = self.keys[far.key.0 as usize].1;
+            let Place { address, window, .. } = self.keys[far.key.0 as usize].1;
             link.unflushed |= u8::from(writes) << window;
             let window = windows[usize::from(window)].0;
             Target { window, rank, address: address + far.offset as MPI_Aint }

@@ -57,6 +57,7 @@ fn describe(rma: bool, one_host: bool) -> FabricInfo {
             rma,
             // MPICH writes where a put says, whenever that arrives.
             lingering_rma: rma,
+            mapped_keys: rma && one_host,
             bulk: true,
             early_bulk: 32,
             max_pushed,

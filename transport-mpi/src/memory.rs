@@ -1,5 +1,7 @@
 //! The windows of the provider `rma`, and the memory in them.
 
+use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::{NonNull, with_exposed_provenance_mut};
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use transport_core::roster::Placement;
 use transport_core::{Result, error};
 
 use crate::call;
-use crate::pool::Pool;
+use crate::pool::{Part, Pool};
 use crate::runtime::{Handle, KEPT};
 
 /// What Open MPI allows on every network.
@@ -26,6 +28,7 @@ const SHARED: u8 = 1;
 #[repr(C, packed)]
 pub(crate) struct Place {
     pub address: MPI_Aint,
+    pub len: usize,
     pub window: u8,
 }
 
@@ -35,6 +38,8 @@ pub(crate) struct Windows {
     pub handles: Vec<Handle<MPI_Win>>,
     pub pool: Option<Arc<Pool>>,
     attachments: Mutex<Vec<Attachment>>,
+    /// By rank, the parts of the pool's window that keys have led to.
+    parts: Mutex<BTreeMap<c_int, Option<Part>>>,
 }
 
 /// Whole pages, since that is how MPI tells whether attachments overlap, which they must not.
@@ -47,8 +52,12 @@ impl Windows {
     /// # Safety
     /// The communicator must be live, and the caller must hold a pass.
     pub unsafe fn create(ranks: MPI_Comm, placement: &Placement) -> Result<Self> {
-        let mut windows =
-            Windows { handles: Vec::new(), pool: None, attachments: Mutex::default() };
+        let mut windows = Windows {
+            handles: Vec::new(),
+            pool: None,
+            attachments: Mutex::default(),
+            parts: Mutex::default(),
+        };
         // SAFETY: as the caller promises.
         unsafe {
             let mut dynamic = ffi::RSMPI_WIN_NULL;
@@ -63,7 +72,7 @@ impl Windows {
             )?;
             windows.add(dynamic)?;
             if placement.is_one_host() && placement.size() > 1 {
-                match Pool::create(ranks, placement.size()) {
+                match Pool::create(ranks, placement) {
                     Ok((shared, pool)) => windows.add(shared).map(|()| windows.pool = pool)?,
                     Err(error) => tracing::warn!(%error, "all regions go in the dynamic window"),
                 }
@@ -89,7 +98,7 @@ impl Windows {
     /// The memory must stay valid until `conceal`, and the caller must hold a pass.
     pub unsafe fn expose(&self, memory: NonNull<[u8]>) -> Result<Place> {
         if let Some(address) = self.pool.as_ref().and_then(|pool| pool.displacement_of(memory)) {
-            return Ok(Place { address: address as MPI_Aint, window: SHARED });
+            return Ok(Place { address: address as MPI_Aint, len: memory.len(), window: SHARED });
         }
         let (start, page) = (memory.as_ptr().expose_provenance(), rustix::param::page_size());
         let pages = start / page * page..(start + memory.len()).next_multiple_of(page);
@@ -113,7 +122,19 @@ impl Windows {
                 ));
             }
         }
-        Ok(Place { address: start as MPI_Aint, window: DYNAMIC })
+        Ok(Place { address: start as MPI_Aint, len: memory.len(), window: DYNAMIC })
+    }
+
+    /// Where a place of this rank's lies here, if it is in shared memory. It stays mapped.
+    ///
+    /// # Safety
+    /// The caller must hold a pass.
+    pub unsafe fn map(&self, rank: c_int, place: Place) -> Option<NonNull<u8>> {
+        let window = self.handles.get(usize::from(SHARED)).filter(|_| place.window == SHARED)?.0;
+        let mut parts = self.parts.lock();
+        // SAFETY: the window is the shared one, and lives until MPI ends.
+        let part = parts.entry(rank).or_insert_with(|| unsafe { Part::map(window, rank) });
+        part.as_ref()?.locate(place.address as usize, place.len)
     }
 
     fn dynamic(&self) -> MPI_Win {

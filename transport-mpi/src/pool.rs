@@ -1,7 +1,6 @@
-//! Library memory from a window that MPI has put in shared memory. A put or get on it is one copy
-//! by the origin in Open MPI, where one on attached memory takes a system call.
+//! Library memory from a window that MPI has put in shared memory, which peers load from and store to.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
@@ -13,38 +12,90 @@ use rustix::io::Errno;
 use rustix::mm::{Advice, MremapFlags, madvise, mremap, munmap};
 use transport_core::Result;
 use transport_core::driver::Segment;
+use transport_core::roster::Placement;
 
 use crate::call;
 
 /// Pages cost nothing until they are handed out.
 const MAX_BYTES: u64 = 256 << 20;
 
-/// This rank's part of the window, in a mapping of our own, since buffers may outlive MPI.
-pub(crate) struct Pool {
+/// A mapping of our own of one rank's part of the window, since buffers may outlive MPI.
+pub(crate) struct Part {
     memory: NonNull<[u8]>,
     /// Where `memory` begins in the part.
     displacement: usize,
-    free: Mutex<RangeAllocator<usize>>,
 }
 
 // SAFETY: it only owns the mapping, and never touches its bytes.
-unsafe impl Send for Pool {}
+unsafe impl Send for Part {}
 // SAFETY: as above.
-unsafe impl Sync for Pool {}
+unsafe impl Sync for Part {}
+
+impl Part {
+    /// Maps the whole pages of a rank's part, unless MPI has not put it in shared memory after all.
+    ///
+    /// # Safety
+    /// The window must be live and shared, and the caller must hold a pass.
+    pub unsafe fn map(window: MPI_Win, rank: c_int) -> Option<Self> {
+        let (mut bytes, mut unit, mut base) = (0, 0, null_mut::<c_void>());
+        let page = rustix::param::page_size();
+        // SAFETY: as the caller promises. The pages lie within the bytes that MPI names, and a
+        // remapping from length 0 leaves them as they are.
+        unsafe {
+            call!(MPI_Win_shared_query(
+                window,
+                rank,
+                &mut bytes,
+                &mut unit,
+                (&raw mut base).cast()
+            ))
+            .ok()?;
+            let displacement = base.addr().wrapping_neg() % page;
+            let len = (bytes as usize).checked_sub(displacement)? / page * page;
+            let start = mremap(base.byte_add(displacement), 0, len, MremapFlags::MAYMOVE).ok()?;
+            Some(Part {
+                memory: NonNull::slice_from_raw_parts(NonNull::new(start)?.cast(), len),
+                displacement,
+            })
+        }
+    }
+
+    /// Where `len` bytes at a displacement lie here, if they do.
+    pub fn locate(&self, displacement: usize, len: usize) -> Option<NonNull<u8>> {
+        let offset = displacement.checked_sub(self.displacement)?;
+        // SAFETY: the offset lies within the mapping.
+        (offset.checked_add(len)? <= self.memory.len())
+            .then(|| unsafe { self.memory.cast().add(offset) })
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and its users have gone.
+        let _ = unsafe { munmap(self.memory.as_ptr().cast(), self.memory.len()) };
+    }
+}
+
+/// Hands out this rank's part.
+pub(crate) struct Pool {
+    part: Part,
+    free: Mutex<RangeAllocator<usize>>,
+}
 
 impl Pool {
-    /// Makes the window, for `size` ranks on one host. There is no pool if MPI has not put this
-    /// rank's part in shared memory after all.
+    /// Makes the window, and the pool if this rank's part can be [mapped](Part::map).
     ///
     /// # Safety
     /// The communicator must be live, and the caller must hold a pass.
-    pub unsafe fn create(ranks: MPI_Comm, size: u32) -> Result<(MPI_Win, Option<Arc<Self>>)> {
+    pub unsafe fn create(
+        ranks: MPI_Comm,
+        placement: &Placement,
+    ) -> Result<(MPI_Win, Option<Arc<Self>>)> {
         // MPI refuses a window that this file system could not hold in full.
         let room = rustix::fs::statvfs("/dev/shm").map_or(0, |fs| fs.f_bavail * fs.f_frsize);
         let page = rustix::param::page_size();
-        let len = MAX_BYTES.min(room / 4 / u64::from(size)) as usize / page * page;
-        // SAFETY: as the caller promises. MPI answers with `len + page` bytes, and a remapping
-        // from length 0 leaves them as they are.
+        let len = MAX_BYTES.min(room / 4 / u64::from(placement.size())) as usize / page * page;
+        // SAFETY: as the caller promises.
         unsafe {
             let (mut base, mut window) = (null_mut::<c_void>(), ffi::RSMPI_WIN_NULL);
             let (bytes, answer) = ((len + page) as MPI_Aint, (&raw mut base).cast());
@@ -56,12 +107,9 @@ impl Pool {
                 answer,
                 &mut window
             ))?;
-            let displacement = base.addr().wrapping_neg() % page;
-            let start = mremap(base.byte_add(displacement), 0, len, MremapFlags::MAYMOVE);
-            let pool = start.ok().and_then(NonNull::new).map(|start| Pool {
-                memory: NonNull::slice_from_raw_parts(start.cast(), len),
-                displacement,
-                free: Mutex::new(RangeAllocator::new(0..len)),
+            let pool = Part::map(window, placement.rank as c_int).map(|part| Pool {
+                free: Mutex::new(RangeAllocator::new(0..part.memory.len())),
+                part,
             });
             Ok((window, pool.map(Arc::new)))
         }
@@ -78,15 +126,9 @@ impl Pool {
 
     /// Where memory lies in this rank's part of the window, if it does.
     pub fn displacement_of(&self, memory: NonNull<[u8]>) -> Option<usize> {
-        let offset = memory.addr().get().checked_sub(self.memory.addr().get())?;
-        (offset + memory.len() <= self.memory.len()).then_some(self.displacement + offset)
-    }
-}
-
-impl Drop for Pool {
-    fn drop(&mut self) {
-        // SAFETY: this is the mapping that `create` made, and every piece has gone.
-        let _ = unsafe { munmap(self.memory.as_ptr().cast(), self.memory.len()) };
+        let Part { memory: all, displacement } = self.part;
+        let offset = memory.addr().get().checked_sub(all.addr().get())?;
+        (offset + memory.len() <= all.len()).then_some(displacement + offset)
     }
 }
 
@@ -106,7 +148,7 @@ impl Piece {
 unsafe impl Segment for Piece {
     fn memory(&self) -> NonNull<[u8]> {
         // SAFETY: the allocator only gives out ranges within the mapping.
-        let start = unsafe { self.pool.memory.cast().add(self.range.start) };
+        let start = unsafe { self.pool.part.memory.cast().add(self.range.start) };
         NonNull::slice_from_raw_parts(start, self.range.len())
     }
 }

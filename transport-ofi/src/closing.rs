@@ -64,8 +64,7 @@ impl Drop for OfiDriver {
         let offer = self.port.offer();
         let bound = offer.demands(sys::FI_MR_ENDPOINT);
         let has_file = self.port.domain.provider.janitor.is_some();
-        // Its close crashes on a connection that broke in the middle of a remote write.
-        let must_stay_open = self.has_lost_peer && offer.provider.contains("ofi_rxm");
+        let must_stay_open = self.has_lost_peer && offer.quirks.fragile_close;
         let driven_by_siblings = offer.scalable.is_some() && offer.quirks.entangled;
         if driven_by_siblings {
             self.settle();

@@ -14,7 +14,7 @@ use transport_core::{Error, Result};
 
 use crate::bell::Bell;
 use crate::closing::Parked;
-use crate::janitor;
+
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
 use crate::packets::{Buffer, Packets};
@@ -37,7 +37,7 @@ pub struct OfiDriver {
     pub operations: Operations,
     pub packets: Packets,
     pub links: Slab<Link>,
-    /// The most packets, and the most one-sided transfers, in flight to one peer.
+    /// The most one-sided transfers in flight to one peer.
     pub window: usize,
     /// How many more fit in their share of the receive queue.
     pub bulk_receives_left: isize,
@@ -63,7 +63,7 @@ impl OfiDriver {
             operations: Operations::default(),
             packets: Packets::new(offer),
             links: Slab::new(),
-            window: (offer.depths.0 / 8).clamp(1, 64),
+            window: offer.window(),
             bulk_receives_left: (offer.depths.1 / 4).cast_signed(),
             ready: VecDeque::new(),
             failures: Vec::new(),
@@ -144,11 +144,7 @@ unsafe impl Driver for OfiDriver {
 
     fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
         let (peer, mut limits) = (self.add_peer(address)?, self.port.offer().limits());
-        let sibling = janitor::are_siblings(
-            &self.port.address.name,
-            &self.links[peer.0 as usize].address.name,
-        );
-        if sibling && self.port.offer().quirks.packets_to_siblings {
+        if self.link(peer).packets_only {
             (limits.bulk, limits.rma) = (false, false);
         }
         Ok((peer, limits))

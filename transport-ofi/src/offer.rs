@@ -6,6 +6,7 @@ use std::ptr::{self, NonNull};
 use libfabric_sys as sys;
 use transport_core::driver::{FabricInfo, FabricOptions, Limits, MIN_PACKET};
 use transport_core::{Error, Result, error};
+use transport_launch::ends_job_with_any_rank;
 
 use crate::library::{Library, check, text};
 use crate::providers::{self, Choice, Quirks, Reach, Style};
@@ -75,11 +76,14 @@ impl Offer {
     /// The best offer that `options` admit.
     pub fn choose(options: &FabricOptions, choice: &Choice) -> Result<Offer> {
         let mut offers = Offer::all(options, choice)?;
+        let size = options.placement.size();
+        // A killed process can leave the shm provider's queues locked, which hangs its peers.
+        let has_survivors = options.guests || (size > 1 && !ends_job_with_any_rank());
+        let fits_shm = !has_survivors && size <= MOST_RANKS_ON_SHM;
         let suits = |offer: &Offer| {
-            let small_job = !options.guests && options.placement.size() <= MOST_RANKS_ON_SHM;
             choice.admits(&offer.provider)
                 && offer.is_usable(options)
-                && (choice.name.is_some() || offer.quirks.reach != Reach::Host || small_job)
+                && (choice.name.is_some() || offer.quirks.reach != Reach::Host || fits_shm)
         };
         match offers.iter().position(suits) {
             Some(best) => Ok(offers.swap_remove(best)),
@@ -117,6 +121,11 @@ impl Offer {
             max_pushed: self.quirks.max_pushed,
             ..Limits::packets(max_packet)
         }
+    }
+
+    /// One peer's share of the transmit queue.
+    pub fn window(&self) -> usize {
+        (self.depths.0 / 8).clamp(1, 64)
     }
 
     /// What two ends must have in common to understand each other.

@@ -33,7 +33,7 @@ pub struct Quirks {
     pub early_bulk: u8,
     /// `fi_inject` hands the packet over before it returns.
     pub durable_inject: bool,
-    /// It takes any number of receives, and spends 32 KiB on each packet that finds none.
+    /// It spends 32 KiB on each packet that finds no receive, and takes any number of them.
     pub hoards: bool,
     /// Anything but a packet between two contexts of one process can crash it.
     pub packets_to_siblings: bool,
@@ -41,6 +41,8 @@ pub struct Quirks {
     pub wakes: bool,
     /// Having that descriptor slows every message down.
     pub slow_to_wake: bool,
+    /// Closing an endpoint crashes if a connection broke in the middle of a remote write.
+    pub fragile_close: bool,
     /// A write may complete before it is visible, so a flush has to read behind it.
     pub read_to_flush: bool,
     /// The NIC serves RMA while the target computes.
@@ -70,6 +72,7 @@ const NIC: Quirks = Quirks {
     packets_to_siblings: false,
     wakes: false,
     slow_to_wake: false,
+    fragile_close: false,
     read_to_flush: false,
     passive_target: false,
     entangled: false,
@@ -148,7 +151,8 @@ pub fn look_up(provider: &str, version: (u32, u32)) -> (usize, Quirks) {
     }
     quirks.must_fetch = provider == "shm" && version < (2, 0);
     quirks.hoards = provider == "shm" && version > (1, 17);
-    quirks.packets_to_siblings = quirks.hoards;
+    quirks.packets_to_siblings = provider == "shm" && version >= (2, 0);
+    quirks.fragile_close = provider.contains("ofi_rxm");
     // rxm then has tcp use epoll instead of poll, which adds a fifth to a short message's latency.
     quirks.slow_to_wake = provider == "tcp;ofi_rxm" && version == (1, 17);
     (place.unwrap_or(KNOWN.len()), quirks)
@@ -185,8 +189,9 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
             settings.push("FI_UNIVERSE_SIZE=32".into());
         }
     }
+
     if version > (1, 17) {
-        // The packets that one progress can find without a receive.
+        // Also how many buffers it sets aside at a time for packets that find no receive.
         settings.push("FI_SHM_RX_SIZE=256".into());
     }
     // These providers talk only within one UUID, and a guest has another job.

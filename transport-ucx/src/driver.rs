@@ -15,12 +15,14 @@ use transport_core::driver::{
 };
 use ucx_sys::*;
 
+use crate::greeting::Strangers;
 use crate::links::{Link, PID_SHIFT};
 use crate::mailbox::{self, Mailbox};
 use crate::memory::{Key, Registered, Segments};
 use crate::packets::PACKET;
 use crate::seal::seal;
 use crate::settings;
+use crate::transports::Wire;
 use crate::ucp::{Context, Worker};
 use crate::unjam::Unjammer;
 
@@ -39,6 +41,8 @@ pub(crate) struct Request {
 
 pub(crate) enum Work {
     Packet(Vec<u8>),
+    /// The receive of a packet that came in a greeting.
+    Arrival(Vec<u8>),
     Transfer {
         token: u64,
         kind: Kind,
@@ -87,6 +91,8 @@ pub(crate) struct UcxDriver {
     /// Whether UCX refused to sleep, and has done nothing since.
     restless: bool,
     unjammer: Option<Unjammer>,
+    /// `None` where peers need no greeting.
+    pub strangers: Option<Strangers>,
 }
 
 // SAFETY: the worker may move between threads, and all else that it shares with its callbacks
@@ -102,6 +108,8 @@ impl UcxDriver {
         let address = worker.address()?;
         let random = RandomState::new().hash_one(&address) >> (64 - PID_SHIFT);
         let identity = u64::from(std::process::id()) << PID_SHIFT | random;
+        let greets =
+            context.selection.wire == Wire::Tcp && !settings::has_new_protocols(context.ucx);
         Ok(UcxDriver {
             worker,
             mailbox,
@@ -122,7 +130,18 @@ impl UcxDriver {
             troubled: false,
             restless: false,
             unjammer: Unjammer::find(&address),
+            strangers: greets.then(Strangers::default),
         })
+    }
+
+    /// Lets UCX work, and says whether anything happened.
+    #[inline]
+    fn progress(&mut self) -> bool {
+        let busy = self.worker.progress();
+        if busy && self.strangers.is_some() {
+            self.take_greetings();
+        }
+        busy
     }
 
     /// Queues the news that a peer has failed, once.
@@ -170,6 +189,11 @@ impl UcxDriver {
             }
             match work {
                 Work::Packet(buffer) => self.packet_left(peer, buffer, status),
+                Work::Arrival(packet) if status == UCS_OK => {
+                    self.mailbox.open().deliver_copy(&packet);
+                    return self.next_packet();
+                }
+                Work::Arrival(_) => {}
                 Work::Transfer { token, .. } if status == UCS_OK => {
                     return Some(Event::Completed(token, Ok(())));
                 }
@@ -218,7 +242,7 @@ unsafe impl Driver for UcxDriver {
 
     #[inline]
     fn poll(&mut self) {
-        let busy = self.worker.progress();
+        let busy = self.progress();
         self.restless &= !busy;
         if self.troubled {
             self.watch_trouble(busy);
@@ -247,7 +271,7 @@ unsafe impl Driver for UcxDriver {
     }
 
     fn drain(&mut self) {
-        let _ = (0..DRAINING_POLLS).all(|_| self.worker.progress());
+        let _ = (0..DRAINING_POLLS).all(|_| self.progress());
     }
 
     fn has_unsent(&self) -> bool {
@@ -263,7 +287,7 @@ unsafe impl Driver for UcxDriver {
     }
 
     fn arm(&mut self) -> Armed {
-        if self.worker.progress() || !self.mailbox.open().is_empty() || !self.bad_news.is_empty() {
+        if self.progress() || !self.mailbox.open().is_empty() || !self.bad_news.is_empty() {
             self.restless = false;
             return Armed::NotNow;
         }

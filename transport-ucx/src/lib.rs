@@ -5,6 +5,7 @@
 
 mod driver;
 mod fabric;
+mod greeting;
 mod library;
 mod links;
 mod mailbox;

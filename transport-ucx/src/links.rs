@@ -30,6 +30,7 @@ pub(crate) struct Link {
     pub unsent: usize,
     pub kept_keys: KeptKeys,
     pub failed: bool,
+    pub awaits_greeting: bool,
 }
 
 impl Link {
@@ -72,7 +73,8 @@ impl UcxDriver {
             .ok_or_else(|| error!(Invalid, "the peer's address is not one of the ucx back end"))?;
         // SAFETY: the seal shows that the address is a worker's.
         let endpoint = unsafe { self.reach(address, Recovery::Full) }?;
-        let link = Link { endpoint, identity, address: address.to_vec(), ..Link::default() };
+        let (awaits_greeting, address) = (self.greet(endpoint, identity), address.to_vec());
+        let link = Link { endpoint, identity, address, awaits_greeting, ..Link::default() };
         Ok(Peer(self.links.insert(link) as u32))
     }
 

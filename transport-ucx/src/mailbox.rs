@@ -69,6 +69,11 @@ impl Mail {
         })
     }
 
+    pub fn deliver_copy(&mut self, packet: &[u8]) {
+        let bytes = self.copy(packet);
+        self.arrivals.push_back(Arrival { bytes, borrowed: false });
+    }
+
     #[inline]
     fn copy(&mut self, packet: &[u8]) -> NonNull<[u8]> {
         loop {

@@ -6,6 +6,7 @@ use transport_core::driver::{Event, Peer};
 use ucx_sys::*;
 
 use crate::driver::{Request, UcxDriver, Work};
+use crate::greeting;
 
 /// The id of the active message.
 pub(crate) const PACKET: u32 = 0;
@@ -31,13 +32,24 @@ impl UcxDriver {
         let link = &mut self.links[peer.0 as usize];
         let buffer = link.reserved.take().expect("a packet is reserved before it is committed");
         let mut params = self.mailbox.params();
-        params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
-        params.flags = UCP_AM_SEND_FLAG_EAGER;
+
         let data = buffer[..len].as_ptr().cast();
         // SAFETY: the endpoint is open, and the buffer is kept until its request has finished.
         let started = unsafe {
             let ucx = self.worker.ucx;
-            ucx.ucp_am_send_nbx(link.endpoint, PACKET, ptr::null(), 0, data, len, &params)
+            if link.awaits_greeting {
+                ucx.ucp_tag_send_nbx(
+                    link.endpoint,
+                    data,
+                    len,
+                    greeting::tag_of(self.identity),
+                    &params,
+                )
+            } else {
+                params.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+                params.flags = UCP_AM_SEND_FLAG_EAGER;
+                ucx.ucp_am_send_nbx(link.endpoint, PACKET, ptr::null(), 0, data, len, &params)
+            }
         };
         match started.into() {
             Started::Done => self.spare_buffers.push(buffer),

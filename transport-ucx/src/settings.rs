@@ -35,7 +35,7 @@ pub(crate) fn has_new_protocols(ucx: &Ucx) -> bool {
 fn tuning(wire: Wire) -> &'static [Setting] {
     match wire {
         Wire::SharedMemory => &[
-            ("", "RNDV_THRESH", "128K"),
+            ("", "RNDV_THRESH", "21K"),
             ("MM_", "SEG_SIZE", "33K"),
             ("MM_", "RX_BUFS_GROW", "160"),
         ],
@@ -95,10 +95,10 @@ impl Config {
     /// The same, with the back end's settings on top.
     pub fn tuned(ucx: &'static Ucx, selection: &Selection) -> Result<Self> {
         let config = Self::plain(ucx, selection)?;
-        // One kind of queue is enough, and System V's needs no room in /dev/shm. Two copies through
-        // it, which overlap, are faster than the kernel's one with `cma`.
+        // One kind of queue is enough, and System V's needs no room in /dev/shm. Long payloads go
+        // by the kernel's copy, where that is allowed.
         if selection.provider == "shm" {
-            config.set("TLS", "sysv")?;
+            config.set("TLS", "sysv,cma")?;
         }
         config.set("PROTO_ENABLE", if has_new_protocols(ucx) { "y" } else { "n" })?;
         if selection.wire == Wire::SharedMemory {

@@ -11,7 +11,9 @@ use crate::driver::{Kind, Request, UcxDriver, Work};
 
 /// The bits of a tag that hold the slot. The rest are the sending driver's identity: a label's
 /// sender may be reused, and would then match what an earlier peer left behind.
-const SLOT_BITS: u64 = 63;
+pub(crate) const SLOT_BITS: u64 = 127;
+/// A slot that no label has.
+pub(crate) const GREETING: u64 = 64;
 
 fn tag(identity: u64, label: Label) -> ucp_tag_t {
     identity & !SLOT_BITS | u64::from(label.slot)
@@ -178,11 +180,13 @@ impl UcxDriver {
     /// Throws away the bulk sends of a departed driver for which no receive was started.
     pub(crate) fn discard_unreceived(&self, identity: u64) {
         let (ucx, worker) = (self.worker.ucx, self.worker.raw());
-        let (mut found, params) = (Default::default(), Default::default());
+        let (tag, mut found, params) =
+            (identity & !SLOT_BITS, Default::default(), Default::default());
         loop {
             // SAFETY: a probed message is received once, into no memory at all.
             unsafe {
-                let message = ucx.ucp_tag_probe_nb(worker, identity, !SLOT_BITS, 1, &mut found);
+                let message =
+                    ucx.ucp_tag_probe_nb(worker, tag, !SLOT_BITS | GREETING, 1, &mut found);
                 if message.is_null() {
                     return;
                 }

@@ -188,12 +188,7 @@ impl Inbox {
     /// Takes back a buffer in which a message of `len` bytes has landed.
     #[inline(always)]
     pub(super) fn landed(&mut self, buffer: &mut Option<Buffer>, len: usize) -> Result<()> {
-        self.pool.free.push(Buffer::default());
-        let Some(place) = self.pool.free.last_mut() else { return Ok(()) };
-        // Straight from the completion to its place: each further move would stall.
-        if let Some(buffer) = buffer {
-            std::mem::swap(place, buffer);
-        }
+        let place = self.pool.free.push_mut(buffer.take().unwrap_or_default());
         Self::read(&mut self.pool.handling, place, len)
     }
 

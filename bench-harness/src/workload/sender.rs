@@ -33,8 +33,15 @@ impl<R: Route> Sender<R> {
         self.sent == self.outbox.count
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn begin_turn(&mut self, ops: &mut dyn Ops) -> Result<()> {
+        // Whatever stops a lone message stops it again below, where that is dealt with.
+        if self.copies
+            && self.outbox.count == 1
+            && self.route.copy(ops, self.outbox.borrow(0)).is_ok()
+        {
+            return Ok(());
+        }
         self.sent = 0;
         self.proceed(ops)
     }
@@ -48,7 +55,7 @@ impl<R: Route> Sender<R> {
         if self.is_idle() { Ok(()) } else { self.proceed(ops) }
     }
 
-    #[inline]
+    #[inline(never)]
     fn proceed(&mut self, ops: &mut dyn Ops) -> Result<()> {
         let batches = self.outbox.count > 1;
         if batches {

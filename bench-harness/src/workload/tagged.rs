@@ -52,8 +52,16 @@ struct Rally {
 
 impl Rally {
     /// Posts what is left of this turn's receives, as far as there are buffers.
-    #[inline]
+    #[inline(always)]
     fn post(&mut self, ops: &mut dyn Ops) -> Result<Flow> {
+        if self.posted < self.inbox.count {
+            self.post_rest(ops)?;
+        }
+        Ok(if self.turns_left == 0 && self.sender.is_idle() { Flow::Over } else { Flow::Running })
+    }
+
+    #[inline(never)]
+    fn post_rest(&mut self, ops: &mut dyn Ops) -> Result<()> {
         while self.posted < self.inbox.count
             && let Some(buffer) = self.inbox.lend()
         {
@@ -63,7 +71,7 @@ impl Rally {
                 self.landed(ops, done)?;
             }
         }
-        Ok(if self.turns_left == 0 && self.sender.is_idle() { Flow::Over } else { Flow::Running })
+        Ok(())
     }
 
     #[inline(always)]

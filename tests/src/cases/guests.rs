@@ -10,8 +10,8 @@ const ASK: Dispatch = Dispatch::new(2);
 pub fn cases<T: Transport>() -> Vec<Case<T>> {
     vec![
         case!(come_work_and_leave).needs(Needs::GUESTS),
-        case!(a_service_outlives_its_clients).needs(Needs::GUESTS),
-        case!(a_service_outlives_a_thousand_clients).needs(Needs::GUESTS).long(),
+        case!(a_service_outlives_its_clients).needs(Needs::GUESTS | Needs::SURVIVAL),
+        case!(a_service_outlives_a_thousand_clients).needs(Needs::GUESTS | Needs::SURVIVAL).long(),
     ]
 }
 

@@ -8,7 +8,7 @@ use super::{Collective, Parts, Reducer, Reduction, Team};
 use crate::{Buffer, Done, Failed, Outcome, Result, SharedBuffer, Transport, error};
 
 /// Buffers up to this length are quicker copied than handed over.
-const COPIED: usize = 2048;
+const COPIED: usize = 8192;
 
 /// Each of these advances the context until the collective is over here, or the context's
 /// [`timeout`](Transport::timeout) passes, after which it goes on in the background.
@@ -34,7 +34,12 @@ impl Team {
         } else {
             let mut output = Some(output);
             (
-                self.see_through(context, &collective, Data::Owned(input.map(share), &mut output)),
+                self.see_through(
+                    context,
+                    &collective,
+                    Data::Owned(input.map(share), &mut output),
+                    true,
+                ),
                 output,
             )
         };
@@ -53,7 +58,7 @@ impl Team {
         input: Option<&[u8]>,
         output: &mut [u8],
     ) -> Result<()> {
-        self.see_through(context, &collective, Data::Borrowed(input, output))
+        self.see_through_on_loan(context, &collective, input, output)
     }
 
     /// Divides the team: those who give the same colour form a new one, ranked by `key` and then

@@ -26,25 +26,22 @@ pub(super) struct Signature {
 
 /// All that decides a schedule, but for the seat and the lists of parts.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Outline {
-    kind: u8,
-    source: Source,
-    root: u32,
+pub(super) struct Outline {
+    /// The kind, the source and the root, which are compared as one.
+    form: u64,
     len: usize,
     reduction: u64,
 }
 
 impl Outline {
-    #[inline]
-    fn of(arguments: Arguments<'_>, source: Source) -> Self {
-        let reduction = arguments.reduction.map_or(0, |reduction| reduction.identity());
-        Outline {
-            kind: arguments.kind,
-            source,
-            root: arguments.root,
-            len: arguments.len,
-            reduction,
-        }
+    #[inline(always)]
+    pub(super) fn of(
+        Arguments { kind, root, len, reduction }: Arguments<'_>,
+        source: Source,
+    ) -> Self {
+        let source = u64::from(source.in_place) << 8 | u64::from(source.private) << 9;
+        let form = u64::from(root) << 32 | source | u64::from(kind);
+        Outline { form, len, reduction: reduction.map_or(0, Reduction::identity) }
     }
 }
 
@@ -74,14 +71,15 @@ impl Plan {
     pub(super) fn new(collective: &Collective<'_>, seat: Seat, source: Source) -> Result<Self> {
         let name = collective.name();
         check(collective, seat).map_err(|error| error.during(name))?;
-        let outline = Outline::of(collective.arguments(), source);
+        let arguments = collective.arguments();
+        let outline = Outline::of(arguments, source);
         let (len, lens) = match *collective {
             Collective::Gatherv { .. } | Collective::Scatterv { .. } => (0, &[][..]),
             Collective::Allgatherv { parts: Parts { lens, .. } }
             | Collective::ReduceScatter { lens, .. } => (lens.iter().sum(), lens),
             _ => (outline.len, &[][..]),
         };
-        let common = [outline.kind.into(), outline.root.into(), outline.reduction];
+        let common = [arguments.kind.into(), arguments.root.into(), outline.reduction];
         let rest = digest(common.into_iter().chain(lens.iter().map(|&len| len as u64))) as u32;
         let parts = collective.parts(seat.rank).into_iter().flatten();
         let has_gaps = collective.parts(seat.rank)[1].is_some_and(|parts| parts.offsets.is_some());
@@ -94,7 +92,7 @@ impl Plan {
             neighbours: Vec::new(),
             heard: Vec::new(),
             is_brief: collective.arguments().reduction.is_none_or(Reduction::is_built_in),
-            takes_notes: seat.mapped && collective.is_mutual(),
+            takes_notes: seat.mapped,
             outline,
             parts: parts.map(|p| (p.lens.to_vec(), p.offsets.map(<[_]>::to_vec))).collect(),
         })
@@ -102,7 +100,7 @@ impl Plan {
 
     /// Chooses the steps whose data may pass as notes, given how to `befriend` a member.
     ///
-    /// Notes suit members that keep in step. They keep no order with messages, so one may only
+    /// Notes keep no order with messages, so one may only
     /// stand for all that a collective sends to its reader.
     pub(super) fn find_neighbours(&mut self, mut befriend: impl FnMut(u32) -> NeighbourId) {
         let mut sends = FxHashMap::<u32, usize>::default();
@@ -166,16 +164,22 @@ impl Plan {
 pub(super) struct Plans(Vec<Arc<Plan>>);
 
 impl Plans {
-    /// Makes the collective's plan the latest, if it is here.
+    /// The latest plan, if it has this outline and no lists of parts.
     #[inline(always)]
+    pub(super) fn repeated(&self, outline: Outline) -> Option<&Plan> {
+        self.0
+            .first()
+            .map(|plan| &**plan)
+            .filter(|plan| plan.outline == outline && plan.parts.is_empty())
+    }
+
+    /// Makes the collective's plan the latest, if it is here.
     pub(super) fn recall(
         &mut self,
         collective: &Collective<'_>,
-        arguments: Arguments<'_>,
+        outline: Outline,
         rank: u32,
-        source: Source,
     ) -> bool {
-        let outline = Outline::of(arguments, source);
         let suits =
             |plan: &Arc<Plan>| plan.outline == outline && plan.has_parts_of(collective, rank);
         let Some(at) = self.0.iter().position(suits) else { return false };

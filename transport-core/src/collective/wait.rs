@@ -1,24 +1,46 @@
 //! How a caller waits for its collective: it spins on notes, then polls, then sleeps.
 
-use super::engine::{Data, Engine};
+use super::engine::{Data, Engine, Loan, Sprint};
+use super::plan::Outline;
 use super::{Collective, Team};
 use crate::waiting::{Pause, Waiting};
 use crate::{Blocking, Ops, Result, Transport};
 
 impl Team {
-    /// Starts a collective and waits for it, and for its last messages to leave.
-    #[inline]
+    /// Like `see_through`, but most brief collectives end in its first few lines.
+    #[inline(always)]
+    pub(super) fn see_through_on_loan<T: Transport>(
+        &self,
+        context: &mut T,
+        collective: &Collective<'_>,
+        input: Option<&[u8]>,
+        output: &mut [u8],
+    ) -> Result<()> {
+        let arguments = collective.arguments();
+        let mut loan = Loan { input, output, reduction: arguments.reduction };
+        let outline = Outline::of(arguments, loan.source());
+        let (advance, sprint) = self.with_engine(context, |engine, ops| {
+            (engine.is_advance_due(), engine.sprint_again(ops, self, outline, &mut loan))
+        })?;
+        match sprint {
+            Sprint::Silent if !advance => Ok(()),
+            _ => self.see_through(context, collective, Data::Borrowed(loan, sprint), advance),
+        }
+    }
+
+    /// Starts a collective and waits for it, and for its last messages to leave. With `advance`,
+    /// the context advances even if there is nothing to wait for.
+    #[inline(never)]
     pub(super) fn see_through<T: Transport>(
         &self,
         context: &mut T,
         collective: &Collective<'_>,
         mut data: Data<'_>,
+        advance: bool,
     ) -> Result<()> {
-        let mut advance = false;
-        let at_once = self.with_engine(context, |engine, ops| {
-            advance = engine.is_advance_due();
-            engine.attend(ops, self, collective, &mut data)
-        })?;
+        let at_once = self
+            .with_engine(context, |engine, ops| engine.attend(ops, self, collective, &mut data))?;
+        let advance = advance && at_once.is_some();
         let outcome = match at_once {
             Some(outcome) => outcome,
             None => Attendance { team: self, context }.wait(data),

@@ -52,8 +52,7 @@ impl Context {
     ) -> Self {
         job.0.lingering.context_opened();
         let mut engine = Engine::new(job.clone(), number, driver, capabilities);
-        // Now, so that what a peer sent before it left has been seen by the time a receive asks.
-        let _ = Matcher::of(&mut engine);
+        Matcher::install(&mut engine);
         Context {
             endpoint: engine.endpoint(),
             poster: Poster(engine.inbox.clone()),
@@ -262,6 +261,8 @@ impl Ops for Context {
         fn remove_handler(id: HandlerId);
         fn set_dispatch(dispatch: Dispatch, handler: Option<HandlerId>) -> Result<()>;
         fn dispatch_handler(dispatch: Dispatch) -> Option<HandlerId>;
+        fn borrow_matcher() -> Option<Box<Matcher>>;
+        fn return_matcher(matcher: Box<Matcher>);
         fn keeps_message_from(origin: Endpoint) -> bool;
         fn set_overdraft(allowed: bool);
         fn counter() -> Counter;

@@ -145,9 +145,10 @@ impl Engine {
     fn on_frames(&mut self, link: LinkId, origin: Endpoint, mut frames: &[u8]) {
         self.links[link].next_packet += 1;
         while !frames.is_empty() {
-            let understood = match Frame::take_message(&mut frames) {
-                Some(frame) => self.on_message(link, origin, &frame),
-                None => self.on_control(link, &mut frames),
+            let understood = match Frame::is_message(frames) {
+                true => self.on_messages(link, origin, &mut frames),
+                // The slice is passed by value, so that it stays in registers.
+                false => self.on_control(link, frames).map(|rest| frames = rest),
             };
             if understood.is_none() {
                 return self.sever(link, "it sent a packet that makes no sense");
@@ -156,8 +157,8 @@ impl Engine {
     }
 
     #[inline(never)]
-    fn on_control(&mut self, link: LinkId, frames: &mut &[u8]) -> Option<()> {
-        let frame = Frame::take(frames)?;
+    fn on_control<'a>(&mut self, link: LinkId, mut frames: &'a [u8]) -> Option<&'a [u8]> {
+        let frame = Frame::take(&mut frames)?;
         let on_frame = match frame.head.kind {
             Kind::Message => return None,
             Kind::Offer => Self::on_offer,
@@ -179,7 +180,7 @@ impl Engine {
             Kind::Revoke => Self::on_revoke,
             Kind::Release => Self::on_release,
         };
-        on_frame(self, link, &frame)
+        on_frame(self, link, &frame).map(|()| frames)
     }
 
     fn tend_links(&mut self) {

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::send::Envelope;
+use crate::tagged::Matcher;
 use crate::{
     Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Done, Endpoint,
     Handler, HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Receipt,
@@ -69,6 +70,17 @@ impl Ops for Engine {
         self.arrivals.handler(dispatch)
     }
 
+    #[inline]
+    fn borrow_matcher(&mut self) -> Option<Box<Matcher>> {
+        self.matcher.take()
+    }
+
+    #[inline]
+    fn return_matcher(&mut self, matcher: Box<Matcher>) {
+        // Nothing is there, and knowing so spares this the code that would drop it.
+        std::mem::forget(self.matcher.replace(matcher));
+    }
+
     fn keeps_message_from(&mut self, origin: Endpoint) -> bool {
         self.arrivals.keeps_from(origin)
     }
@@ -125,7 +137,6 @@ impl Ops for Engine {
         header: &[u8],
         payload: &[u8],
     ) -> Result<()> {
-        self.check_mail();
         self.send_small(to, Envelope { dispatch, header }, payload, false)
     }
 
@@ -151,7 +162,6 @@ impl Ops for Engine {
         header: &[u8],
         payload: &[u8],
     ) -> Result<()> {
-        self.check_mail();
         self.send_small(self.reply_address()?, Envelope { dispatch, header }, payload, true)
     }
 

@@ -37,6 +37,7 @@ impl Engine {
         for claim in self.arrivals.claims.ids(|_| true) {
             self.drop_claim(claim);
         }
+        self.guarded(|engine| engine.matcher = None);
         for id in self.handlers.ids() {
             self.guarded(|engine| drop(engine.handlers.remove(id)));
         }

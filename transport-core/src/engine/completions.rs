@@ -76,6 +76,16 @@ impl Completions {
         }
     }
 
+    /// Brings an outcome to a counter or a ticket.
+    #[inline]
+    fn record(&mut self, notify: Notify, outcome: Outcome) {
+        match notify {
+            Notify::Counter(counter) => self.count(counter.0, outcome.is_ok()),
+            Notify::Ticket(ticket) => self.meet(ticket, Some(outcome)),
+            Notify::None | Notify::Handler(..) => {}
+        }
+    }
+
     pub(super) fn count(&mut self, counter: u64, success: bool) {
         if let Some(count) = self.counters.get(counter) {
             *(if success { &mut count.successes } else { &mut count.errors }) += 1;
@@ -128,14 +138,16 @@ impl Engine {
             let Some(queued) = self.completions.queue.pop() else { break };
             let (notify, outcome) =
                 (queued.notify, replace(&mut queued.outcome, Ok(Done::default())));
-            match notify {
-                Notify::None => {}
-                Notify::Counter(counter) => self.completions.count(counter.0, outcome.is_ok()),
-                Notify::Ticket(ticket) => self.completions.meet(ticket, Some(outcome)),
-                Notify::Handler(id, number) => {
-                    self.call(id, |handler, ops| handler.completed(ops, number, outcome));
-                }
-            }
+            self.deliver(notify, || outcome);
         }
+    }
+
+    /// The outcome is made where it is needed, since moving a fresh one stalls the processor.
+    #[inline(always)]
+    pub(super) fn deliver(&mut self, notify: Notify, outcome: impl FnOnce() -> Outcome) {
+        let Notify::Handler(id, number) = notify else {
+            return self.completions.record(notify, outcome());
+        };
+        self.call(id, move |handler, ops| handler.completed(ops, number, outcome()));
     }
 }

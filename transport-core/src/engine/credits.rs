@@ -45,6 +45,11 @@ impl Credits {
     }
 
     #[inline(always)]
+    pub(super) fn has_some(&self, lane: Lane) -> bool {
+        self.left[lane as usize] > 0
+    }
+
+    #[inline(always)]
     fn is_due(&self, lane: Lane) -> bool {
         let owed = self.owed[lane as usize];
         owed + self.held[lane as usize] >= RETURN_AT && owed > 0
@@ -63,8 +68,7 @@ impl Link {
         match traffic {
             _ if !self.ready => self.waiting.len() >= MAX_WAITING,
             Traffic::Messages(dispatch) => {
-                self.credits.left[dispatch.lane as usize] <= 0
-                    || self.out.backlog_len() >= MAX_BACKLOG
+                !self.credits.has_some(dispatch.lane) || self.out.backlog_len() >= MAX_BACKLOG
             }
             Traffic::Rma => self.origin.pending >= MAX_ACCESSES,
         }

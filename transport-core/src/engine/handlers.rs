@@ -35,8 +35,9 @@ impl Registry {
 
     #[inline(always)]
     pub(super) fn put(&mut self, id: HandlerId, handler: Box<dyn Handler>) {
-        if let Some(place) = self.0.get(id.0) {
-            *place = Some(handler);
+        match self.0.get(id.0) {
+            Some(place @ None) => *place = Some(handler),
+            place => replace_or_drop(place, handler),
         }
     }
 
@@ -46,6 +47,13 @@ impl Registry {
 
     pub(super) fn ids(&self) -> impl Iterator<Item = HandlerId> + use<> {
         self.0.ids(|_| true).into_iter().map(HandlerId)
+    }
+}
+
+#[cold]
+fn replace_or_drop(place: Option<&mut Option<Box<dyn Handler>>>, handler: Box<dyn Handler>) {
+    if let Some(place) = place {
+        *place = Some(handler);
     }
 }
 
@@ -83,19 +91,16 @@ impl Engine {
         id: HandlerId,
         call: impl FnOnce(&mut dyn Handler, &mut dyn Ops),
     ) {
-        if let Some(handler) = self.handlers.take(id) {
-            self.call_taken(id, handler, call);
+        if let Some(mut handler) = self.handlers.take(id) {
+            let taken = &mut *handler;
+            self.lend(move |ops| call(taken, ops));
+            self.put_back(id, handler);
         }
     }
 
+    /// Returns a handler that has run to its place, unless that has been removed meanwhile.
     #[inline(always)]
-    pub(super) fn call_taken(
-        &mut self,
-        id: HandlerId,
-        mut handler: Box<dyn Handler>,
-        call: impl FnOnce(&mut dyn Handler, &mut dyn Ops),
-    ) {
-        self.lend(|ops| call(&mut *handler, ops));
+    pub(super) fn put_back(&mut self, id: HandlerId, handler: Box<dyn Handler>) {
         match self.handlers.0.get(id.0) {
             Some(place @ None) => *place = Some(handler),
             _ => self.guarded(|_| drop(handler)),

@@ -16,7 +16,8 @@ use super::wire::MAX_PACKET;
 use super::{Engine, rma};
 use crate::driver::{Limits, MIN_PACKET, Peer, Segment};
 use crate::job::Card;
-use crate::{Capabilities, Endpoint, Error, Notify, Result, Start, Started, Traffic};
+use crate::message::Lane;
+use crate::{Capabilities, Dispatch, Endpoint, Error, Notify, Result, Start, Started, Traffic};
 
 pub(super) type LinkId = usize;
 type Retry = Box<dyn FnOnce(&mut Engine) -> Start + Send>;
@@ -30,6 +31,8 @@ pub(super) struct Link {
     pub(super) serial: u32,
     /// Whether it is connected and not known to have failed.
     pub(super) ready: bool,
+    /// A bit for each lane on which, while it is ready, both ends' capabilities allow messages.
+    pub(super) lanes: u8,
     pub(super) attended: bool,
     pub(super) peer: Option<Peer>,
     pub(super) capabilities: Capabilities,
@@ -78,6 +81,13 @@ impl Links {
         }
     }
 
+    /// The link that was used last, if it leads to `endpoint`.
+    #[inline(always)]
+    pub(super) fn recent(&mut self, endpoint: Endpoint) -> Option<(LinkId, &mut Link)> {
+        let (_, link) = self.last.filter(|&(last, _)| last == endpoint)?;
+        Some((link, self.all.get_mut(link)?))
+    }
+
     fn search(&mut self, endpoint: Endpoint) -> Option<LinkId> {
         let link = *self.by_endpoint.get(&endpoint)?;
         self.last = Some((endpoint, link));
@@ -90,6 +100,7 @@ impl Links {
             endpoint,
             serial: self.serial,
             ready: false,
+            lanes: 0,
             attended: false,
             peer: None,
             capabilities: Capabilities::empty(),
@@ -274,6 +285,12 @@ impl Engine {
         link.out.sender = card.asker.context(self.endpoint.context());
         (link.peer, link.limits, link.ready) = (Some(peer), limits, true);
         (link.capabilities, link.nonce) = (card.capabilities, card.nonce);
+        for lane in Lane::ALL {
+            let needs = Dispatch { lane, id: 0 }.needs(Capabilities::SEND);
+            let allowed =
+                self.capabilities.contains(needs) && link.capabilities.contains(needs.at_target());
+            link.lanes |= u8::from(allowed) << lane as u8;
+        }
         self.replay(id);
     }
 

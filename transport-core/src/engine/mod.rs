@@ -38,6 +38,7 @@ use table::Table;
 use crate::driver::Driver;
 use crate::job::{Inbox, Mail};
 use crate::layout::Copier;
+use crate::tagged::Matcher;
 use crate::{Capabilities, Endpoint, Error, Job, Stats};
 
 pub(crate) struct Engine {
@@ -67,6 +68,8 @@ pub(crate) struct Engine {
     /// The handler that stands between the engine and all other user code.
     pub(crate) surrounding: Option<crate::HandlerId>,
     arrivals: receive::Arrivals,
+    /// Here and not among the handlers, so that a message finds its receive without a call.
+    matcher: Option<Box<Matcher>>,
     mapped: rma::MappedCache,
     served: rma::ServedRegions,
     flush_groups: Table<rma::FlushGroup>,
@@ -119,6 +122,7 @@ impl Engine {
             handlers: handlers::Registry::new(seed),
             surrounding: None,
             arrivals: receive::Arrivals::new(seed),
+            matcher: None,
             mapped: rma::MappedCache::default(),
             served: rma::ServedRegions::default(),
             flush_groups: Table::new(seed),

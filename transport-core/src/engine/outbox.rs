@@ -5,6 +5,7 @@ use super::link::{Link, LinkId};
 use super::wire::{Frame, Head, Kind, PACKET_HEAD, PacketHead, Verdict, frame_len, padded};
 use crate::driver::Driver;
 use crate::memory::copy_bytes;
+use crate::message::Lane;
 use crate::{Endpoint, Stats};
 
 /// Where packets are cheap, a batch goes in short ones, so that the receiver starts early.
@@ -28,8 +29,8 @@ impl Outbox {
     /// Whether a frame's packet stays open for others.
     #[inline(always)]
     fn shares(&self, link: &Link, haste: Haste) -> bool {
-        let worth_waiting = link.limits.coalesce && (self.in_advance || haste == Haste::Soon);
-        self.coalescing && (self.batch_depth > 0 || worth_waiting)
+        let worth_waiting = || link.limits.coalesce && (self.in_advance || haste == Haste::Soon);
+        (self.batch_depth > 0 || worth_waiting()) && self.coalescing
     }
 
     pub(super) fn forget(&mut self, link: LinkId) {
@@ -123,6 +124,15 @@ impl Draft {
 }
 
 impl Link {
+    /// Room for a frame, if there is some without sending anything first.
+    #[inline(always)]
+    fn ready_room(&mut self, driver: &mut dyn Driver, len: usize, shared: bool) -> Option<*mut u8> {
+        match self.out.claim(len) {
+            None if self.out.is_empty() => self.open_packet(driver, len, shared),
+            room => room,
+        }
+    }
+
     #[inline(always)]
     fn open_packet(
         &mut self,
@@ -231,32 +241,38 @@ impl Engine {
         data: &[u8],
         haste: Haste,
     ) {
-        // Unless the link is crowded, it is looked up only once.
-        let (mut peer, len) = (&mut self.links[link], frame_len(N, header.len(), data.len()));
-        let shared = self.outbox.shares(peer, haste);
-        let room = match peer.out.is_empty() {
-            true => peer.open_packet(&mut *self.driver, len, shared),
-            false => peer.out.claim(len),
-        };
-        let at = match room {
-            Some(at) => at,
-            None => {
-                let at = self.any_room(link, len, shared);
-                peer = &mut self.links[link];
-                at
-            }
-        };
-        // SAFETY: either kind of room has the frame's length.
-        unsafe {
-            copy_bytes(write_frame(at, head, words, header, data.len()), data.as_ptr(), data.len())
-        };
-        let draft = Draft { data: at, link, shared, followed: false };
-        peer.finish(draft, &mut self.outbox, &mut *self.driver, &mut self.stats);
+        let draft = self.draft(link, head, words, header, data.len(), haste);
+        // SAFETY: the draft has room for the data.
+        unsafe { copy_bytes(draft.data, data.as_ptr(), data.len()) };
+        self.finish(draft);
     }
 
-    #[inline(never)]
-    fn any_room(&mut self, link: LinkId, len: usize, shared: bool) -> *mut u8 {
-        self.room(link, len, shared).unwrap_or_else(|| self.backlog_room(link, len))
+    /// Sends a short message on the link that was used last, and says whether it did. It does not
+    /// if anything stands in the way: credit, capabilities, or a lack of room.
+    #[inline(always)]
+    pub(super) fn emit_if_clear(
+        &mut self,
+        to: Endpoint,
+        head: Head,
+        (lane, cost): (Lane, usize),
+        header: &[u8],
+        data: &[u8],
+    ) -> bool {
+        let Some((id, link)) = self.links.recent(to) else { return false };
+        if !(link.ready && link.lanes >> lane as u8 & 1 != 0 && link.credits.has_some(lane)) {
+            return false;
+        }
+        let (shared, len) =
+            (self.outbox.shares(link, Haste::Now), frame_len(0, header.len(), data.len()));
+        let Some(at) = link.ready_room(&mut *self.driver, len, shared) else { return false };
+        // SAFETY: the room has the frame's length.
+        let into = unsafe { write_frame(at, head, [], header, data.len()) };
+        // SAFETY: as above.
+        unsafe { copy_bytes(into, data.as_ptr(), data.len()) };
+        let draft = Draft { data: into, link: id, shared, followed: false };
+        link.finish(draft, &mut self.outbox, &mut *self.driver, &mut self.stats);
+        link.credits.spend(lane, cost);
+        true
     }
 
     /// Sends a frame of words alone.
@@ -278,18 +294,18 @@ impl Engine {
 
     #[inline(always)]
     fn room(&mut self, link: LinkId, len: usize, shared: bool) -> Option<*mut u8> {
-        let out = &mut self.links[link].out;
-        if let Some(at) = out.claim(len) {
-            return Some(at);
+        let peer = &mut self.links[link];
+        match peer.ready_room(&mut *self.driver, len, shared) {
+            None if !peer.out.is_empty() => self.make_room(link, len, shared),
+            room => room,
         }
-        if !out.is_empty() {
-            self.links[link].commit_packet(&mut *self.driver, &mut self.stats, true);
-            self.push_out(link);
-            if self.links[link].out.backlog_len() != 0 {
-                return None;
-            }
-        }
-        self.links[link].open_packet(&mut *self.driver, len, shared)
+    }
+
+    #[inline(never)]
+    fn make_room(&mut self, link: LinkId, len: usize, shared: bool) -> Option<*mut u8> {
+        self.links[link].commit_packet(&mut *self.driver, &mut self.stats, true);
+        self.push_out(link);
+        self.links[link].ready_room(&mut *self.driver, len, shared)
     }
 
     #[cold]

@@ -73,6 +73,8 @@ pub(super) struct Arrivals {
     deliverable: Vec<Dispatch>,
     current: Current,
     handling: bool,
+    /// Whether a route may have changed since a run of messages began.
+    rerouted: bool,
     pub(super) claims: Table<Claimed>,
     pub(super) copies: Copies,
 }
@@ -95,6 +97,7 @@ impl Arrivals {
             deliverable,
             current,
             handling: false,
+            rerouted: false,
             claims: Table::new(seed),
             copies: Copies::default(),
         }
@@ -145,6 +148,7 @@ impl Arrivals {
     }
 
     pub(super) fn unroute(&mut self, handler: HandlerId) {
+        self.rerouted = true;
         for route in &mut self.routes {
             route.handler.take_if(|id| *id == handler);
         }
@@ -170,51 +174,132 @@ impl Engine {
             }
         }
         self.arrivals.route(dispatch).handler = handler;
+        self.arrivals.rerouted = true;
         self.arrivals.note_if_deliverable(dispatch);
         Ok(())
     }
 
-    /// Takes out the handler that a new message can go to without overtaking a kept one.
+    /// The handler that a new message can go to without overtaking a kept one.
     #[inline(always)]
-    fn handler_for(&mut self, dispatch: Dispatch) -> Option<(HandlerId, Box<dyn Handler>)> {
-        self.stats.messages_received += 1;
+    fn route_for(&mut self, dispatch: Dispatch) -> Option<HandlerId> {
         // The handler may need a buffer that came back just ahead of this message.
         self.deliver_completions();
         let route = self.arrivals.routes.get(route_index(dispatch))?;
-        let id = route.handler.filter(|_| route.kept.is_empty() && !self.background)?;
-        Some((id, self.handlers.take(id)?))
+        route.handler.filter(|_| route.kept.is_empty() && !self.background)
     }
 
+    /// Takes the first message off `frames`, and those behind it that go the same way.
     #[inline(always)]
-    pub(super) fn on_message(
+    pub(super) fn on_messages(
         &mut self,
         link: LinkId,
         origin: Endpoint,
-        frame: &Frame<'_>,
+        frames: &mut &[u8],
     ) -> Option<()> {
-        let Frame { head, header, data, .. } = *frame;
-        let dispatch = Dispatch { lane: head.lane()?, id: head.small };
-        let is_reply = head.has(flag::REPLY);
-        let cost = if is_reply { 0 } else { cost(header.len() + data.len()) };
-        let ack = frame.words().map(|[op]| op);
+        let mut frame = Frame::take_message(frames)?;
+        let dispatch = Dispatch { lane: frame.head.lane()?, id: frame.head.small };
+        let is_reply = frame.head.has(flag::REPLY);
         // Made at each use: a copy of one just written would stall the processor.
-        let debt = || Debt { link, lane: dispatch.lane, cost, ack };
-        let Some((id, handler)) = self.handler_for(dispatch) else {
-            let body = KeptBody::Inline(data.to_vec(), self.claim(debt(), None));
-            self.keep(Envelope { dispatch, header }, origin, is_reply, body);
-            return Some(());
+        let debt = |frame: &Frame<'_>| Debt {
+            link,
+            lane: dispatch.lane,
+            cost: if is_reply { 0 } else { cost(frame.header.len() + frame.data.len()) },
+            ack: frame.words().map(|[op]| op),
         };
-        let current = &mut self.arrivals.current;
-        (current.origin, current.is_reply, current.debt) = (origin, is_reply, Some(debt()));
-        self.hand_over(id, handler, Envelope { dispatch, header }, Body::Inline(data));
-        if self.arrivals.current.debt.take().is_some() {
-            self.repay(debt(), false, Verdict::Done);
+        let (route, mut owed) = (self.route_for(dispatch), 0);
+        'run: {
+            if dispatch.lane == Lane::Tagged && route.is_some() {
+                while self
+                    .match_at_once(origin, &frame, |engine| owed += engine.consume(debt(&frame)))
+                {
+                    let Some(next) = frame.take_alike(frames) else { break 'run };
+                    frame = next;
+                }
+            }
+            let Some((id, mut handler)) = route.and_then(|id| Some((id, self.handlers.take(id)?)))
+            else {
+                let envelope = Envelope { dispatch, header: frame.header };
+                break 'run self.keep_inline(envelope, origin, is_reply, frame.data, debt(&frame));
+            };
+            let arrivals = &mut self.arrivals;
+            (arrivals.current.origin, arrivals.current.is_reply, arrivals.rerouted) =
+                (origin, is_reply, false);
+            loop {
+                self.stats.messages_received += 1;
+                self.arrivals.current.debt = Some(debt(&frame));
+                let envelope = Envelope { dispatch, header: frame.header };
+                self.show(
+                    &mut *handler,
+                    origin,
+                    envelope,
+                    Body::Inline(frame.data),
+                    debt(&frame).ack.is_some(),
+                );
+                if self.arrivals.current.debt.take().is_some() {
+                    owed += self.consume(debt(&frame));
+                }
+                let goes_on = !self.arrivals.rerouted && self.completions.is_empty();
+                let Some(next) = goes_on.then(|| frame.take_alike(frames)).flatten() else { break };
+                frame = next;
+            }
+            self.put_back(id, handler);
         }
+        self.consume_credit(link, dispatch.lane, owed, false);
         Some(())
     }
 
+    /// Completes the oldest tagged receive with a message if they match, and says whether they did.
+    /// The message is `consumed` first.
+    #[inline(always)]
+    fn match_at_once(
+        &mut self,
+        origin: Endpoint,
+        frame: &Frame<'_>,
+        consumed: impl FnOnce(&mut Self),
+    ) -> bool {
+        let (Some(matcher), Ok(tag)) = (&mut self.matcher, frame.header.try_into()) else {
+            return false;
+        };
+        let envelope =
+            crate::Envelope { source: origin, tag: u64::from_le_bytes(tag), len: frame.data.len() };
+        let Some((notify, buffer)) = matcher.fill_oldest(envelope, frame.data) else {
+            return false;
+        };
+        self.stats.messages_received += 1;
+        consumed(self);
+        match self.completions.is_empty() {
+            true => self.deliver(notify, move || Ok(envelope.done(buffer))),
+            false => self.completions.push(notify, Ok(envelope.done(buffer))),
+        }
+        true
+    }
+
+    /// Tells a sender that waits that its message has been consumed, and returns the credit owed.
+    #[inline(always)]
+    fn consume(&mut self, debt: Debt) -> usize {
+        if let Some(op) = debt.ack {
+            self.acknowledge(debt.link, op, Verdict::Done);
+        }
+        debt.cost
+    }
+
+    #[cold]
+    fn keep_inline(
+        &mut self,
+        envelope: Envelope<'_>,
+        origin: Endpoint,
+        is_reply: bool,
+        data: &[u8],
+        debt: Debt,
+    ) {
+        self.stats.messages_received += 1;
+        let body = KeptBody::Inline(data.to_vec(), self.claim(debt, None));
+        self.keep(envelope, origin, is_reply, body);
+    }
+
     pub(super) fn deliver_token(&mut self, origin: Endpoint, envelope: Envelope<'_>, token: Token) {
-        match self.handler_for(envelope.dispatch) {
+        self.stats.messages_received += 1;
+        match self.route_for(envelope.dispatch).and_then(|id| Some((id, self.handlers.take(id)?))) {
             Some((id, handler)) => {
                 (self.arrivals.current.origin, self.arrivals.current.is_reply) = (origin, false);
                 self.hand_over(id, handler, envelope, Body::Deferred(token));
@@ -223,18 +308,40 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
     fn hand_over(
         &mut self,
         id: HandlerId,
-        handler: Box<dyn Handler>,
+        mut handler: Box<dyn Handler>,
         envelope: Envelope<'_>,
         body: Body<'_>,
     ) {
-        let (Envelope { dispatch, header }, origin) = (envelope, self.arrivals.current.origin);
-        let message = Message { origin, dispatch, header, body, receipt: Receipt(PhantomData) };
+        self.show(&mut *handler, self.arrivals.current.origin, envelope, body, true);
+        self.put_back(id, handler);
+    }
+
+    #[inline(always)]
+    fn show(
+        &mut self,
+        handler: &mut dyn Handler,
+        origin: Endpoint,
+        envelope: Envelope<'_>,
+        body: Body<'_>,
+        is_awaited: bool,
+    ) {
+        let Envelope { dispatch, header } = envelope;
         self.arrivals.handling = true;
-        self.call_taken(id, handler, |handler, ops| handler.message(ops, message));
+        self.lend(move |ops| {
+            handler.message(
+                ops,
+                Message {
+                    origin,
+                    dispatch,
+                    header,
+                    body,
+                    receipt: Receipt { is_awaited, handled: PhantomData },
+                },
+            )
+        });
         self.arrivals.handling = false;
     }
 

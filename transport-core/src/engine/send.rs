@@ -33,6 +33,13 @@ impl Envelope<'_> {
     pub(super) fn head(&self, kind: Kind, flags: u8) -> Head {
         kind.with(self.dispatch.lane as u8 | flags, self.dispatch.id)
     }
+
+    /// The head of an immediate message or a reply of `len` bytes, and the credit that it takes.
+    #[inline(always)]
+    fn small(&self, len: usize, reply: bool) -> (Head, usize) {
+        let (flags, cost) = if reply { (flag::REPLY, 0) } else { (0, cost(len)) };
+        (self.head(Kind::Message, flags), cost)
+    }
 }
 
 #[inline(always)]
@@ -57,19 +64,36 @@ impl Engine {
     ) -> Result<()> {
         let Envelope { dispatch, header } = envelope;
         let len = header.len() + payload.len();
+        let (head, cost) = envelope.small(len, reply);
+        let is_usual = len <= MAX_IMMEDIATE && !self.inbox.needs_attention();
+        if is_usual && self.emit_if_clear(to, head, (dispatch.lane, cost), header, payload) {
+            self.stats.count_eager();
+            return Ok(());
+        }
+        self.check_mail();
+        self.admit_and_send_small(to, dispatch, header, payload, reply)
+    }
+
+    #[inline(never)]
+    fn admit_and_send_small(
+        &mut self,
+        to: Endpoint,
+        dispatch: Dispatch,
+        header: &[u8],
+        payload: &[u8],
+        reply: bool,
+    ) -> Result<()> {
+        let (envelope, len) = (Envelope { dispatch, header }, header.len() + payload.len());
         check_immediate("an immediate message with its header", len, "use `send`")?;
         let traffic = (!reply).then_some(Traffic::Messages(dispatch));
         let link = match self.admit(to, traffic, dispatch.needs(Capabilities::SEND))? {
             Admitted::Now(link) => link,
             Admitted::Later(link) => return self.send_small_later(link, envelope, payload, reply),
         };
-        if !reply {
-            self.links[link].credits.spend(dispatch.lane, cost(len));
-        }
-        let head = envelope.head(Kind::Message, if reply { flag::REPLY } else { 0 });
+        let (head, cost) = envelope.small(len, reply);
+        self.links[link].credits.spend(dispatch.lane, cost);
         self.emit(link, head, [], header, payload, Haste::Now);
-        self.stats.messages_sent += 1;
-        self.stats.count(Protocol::Eager);
+        self.stats.count_eager();
         Ok(())
     }
 
@@ -89,14 +113,15 @@ impl Engine {
         if self.links[link].ready || self.links[link].doom.is_some() {
             // It was admitted, and must not be busy because those before it have now been sent.
             let was = std::mem::replace(&mut self.overdraft, true);
-            let sent = self.send_small(to, envelope, payload, reply);
+            let sent =
+                self.admit_and_send_small(to, envelope.dispatch, envelope.header, payload, reply);
             self.overdraft = was;
             return sent;
         }
         let (dispatch, header, payload) =
             (envelope.dispatch, envelope.header.to_vec(), payload.to_vec());
         self.defer(link, Notify::None, move |engine| {
-            engine.send_small(to, Envelope { dispatch, header: &header }, &payload, reply)?;
+            engine.admit_and_send_small(to, dispatch, &header, &payload, reply)?;
             Ok(Started::Done(Done::default()))
         })?;
         Ok(())

@@ -150,6 +150,8 @@ impl Head {
 #[derive(Clone, Copy)]
 pub(super) struct Frame<'a> {
     pub(super) head: Head,
+    /// The half of its first word that has no length in it.
+    form: u32,
     words: &'a [u8],
     pub(super) header: &'a [u8],
     pub(super) data: &'a [u8],
@@ -163,15 +165,25 @@ impl<'a> Frame<'a> {
         Self::take_as(*Kind::ALL.get(word as usize & 31)?, word, bytes)
     }
 
-    /// Like `take`, but leaves any other kind of frame than a message.
+    /// Whether the first frame of `bytes` says that it is a message.
+    #[inline(always)]
+    pub(super) fn is_message(bytes: &[u8]) -> bool {
+        bytes
+            .first_chunk()
+            .is_some_and(|word| u64::from_ne_bytes(*word) & 31 == Kind::Message as u64)
+    }
+
+    /// Like `take`, for a frame that [is a message](Self::is_message).
     #[inline(always)]
     pub(super) fn take_message(bytes: &mut &'a [u8]) -> Option<Self> {
+        Self::take_as(Kind::Message, u64::from_ne_bytes(*bytes.first_chunk()?), bytes)
+    }
+
+    /// Like `take`, but leaves a frame that differs from this in more than its contents.
+    #[inline(always)]
+    pub(super) fn take_alike(&self, bytes: &mut &'a [u8]) -> Option<Self> {
         let word = u64::from_ne_bytes(*bytes.first_chunk()?);
-        if word & 31 == Kind::Message as u64 {
-            Self::take_as(Kind::Message, word, bytes)
-        } else {
-            None
-        }
+        (word as u32 == self.form).then(|| Self::take_as(self.head.kind, word, bytes))?
     }
 
     #[inline(always)]
@@ -185,6 +197,7 @@ impl<'a> Frame<'a> {
         let (words, frame) = frame[8..].split_at(8 * words);
         Some(Frame {
             head,
+            form: word as u32,
             words,
             header: &frame[..header],
             data: &frame[padded(header)..][..data],

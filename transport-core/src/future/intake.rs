@@ -10,45 +10,47 @@ use crate::{
     Sink, Start, Token, error,
 };
 
+/// How many emptied messages are kept for reuse, and the most room that one keeps.
+const SPARES: usize = 256;
+const SPARE_ROOM: usize = 64;
+
 /// An active message that no handler has seen. Until it is [accepted](super::Futures::accept) or
 /// dropped, it counts against its sender's budget and is not remotely complete.
 #[derive(Debug)]
-pub struct Incoming {
+pub struct Incoming(Box<Stored>);
+
+/// Boxed and reused, since it is moved many times on its way to the task.
+#[derive(Debug, Default)]
+struct Stored {
     origin: Endpoint,
     /// The header, and then an inline payload.
     bytes: Vec<u8>,
     header_len: usize,
-    payload: Payload,
-}
-
-#[derive(Debug)]
-enum Payload {
-    Inline(Held),
-    Deferred(Token),
+    held: Option<Held>,
+    /// `None` for an inline payload.
+    token: Option<Token>,
 }
 
 impl Incoming {
     /// Who sent it.
     pub fn origin(&self) -> Endpoint {
-        self.origin
+        self.0.origin
     }
 
     /// Its header.
     pub fn header(&self) -> &[u8] {
-        &self.bytes[..self.header_len]
+        &self.0.bytes[..self.0.header_len]
     }
 
     /// The length of its payload in bytes.
     pub fn payload_len(&self) -> usize {
-        match &self.payload {
-            Payload::Inline(_) => self.bytes.len() - self.header_len,
-            Payload::Deferred(token) => token.payload_len(),
-        }
+        self.0.token.as_ref().map_or(self.0.bytes.len() - self.0.header_len, Token::payload_len)
     }
 
     /// Its payload, if that came with it, as one of an immediate send always does.
+    #[inline]
     pub fn inline(&self) -> Option<&[u8]> {
-        matches!(self.payload, Payload::Inline(_)).then(|| &self.bytes[self.header_len..])
+        self.0.token.is_none().then(|| &self.0.bytes[self.0.header_len..])
     }
 }
 
@@ -56,20 +58,25 @@ impl Incoming {
 pub(super) struct Intake {
     pub(super) completions: Vec<(u64, Outcome)>,
     messages: FxHashMap<Dispatch, VecDeque<Incoming>>,
+    spares: Vec<Incoming>,
     copies: Copies,
 }
 
 impl Intake {
     /// Takes the oldest message to a dispatch id, and from now on gets those that come to it.
+    #[inline]
     pub(super) fn next(
         key: Key<Self>,
         ops: &mut impl Ops,
         dispatch: Dispatch,
     ) -> Result<Option<Incoming>> {
         let message = ops.with(key, |intake, _| intake.messages.get_mut(&dispatch)?.pop_front())?;
+        if message.is_some() {
+            return Ok(message);
+        }
         match ops.dispatch_handler(dispatch) {
             None => ops.set_dispatch(dispatch, Some(key.id()))?,
-            Some(other) if other != key.id() && message.is_none() => {
+            Some(other) if other != key.id() => {
                 let id = dispatch.id;
                 return Err(error!(
                     Invalid,
@@ -78,39 +85,58 @@ impl Intake {
             }
             Some(_) => {}
         }
-        Ok(message)
+        Ok(None)
     }
 
+    #[inline(always)]
     pub(super) fn accept(
         key: Key<Self>,
         ops: &mut impl Ops,
-        message: Incoming,
+        mut message: Incoming,
         sink: Sink,
         notify: Notify,
     ) -> Start {
-        let Incoming { bytes, header_len, payload, .. } = message;
-        let start = match payload {
-            Payload::Deferred(token) => ops.accept(token.into(), sink, notify),
-            Payload::Inline(held) => {
-                ops.release(held);
-                ops.accept(Body::Inline(&bytes[header_len..]), sink, notify)
-            }
+        message.0.held.take().into_iter().for_each(|held| ops.release(held));
+        let body = match message.0.token.take() {
+            Some(token) => token.into(),
+            None => Body::Inline(message.inline().unwrap_or_default()),
         };
-        let _ = ops.with(key, |intake, _| intake.copies.recycle(bytes));
+        let start = ops.accept(body, sink, notify);
+        let _ = ops.with(key, |intake, _| intake.recycle(message));
         start
+    }
+
+    #[inline]
+    fn recycle(&mut self, mut message: Incoming) {
+        if message.0.bytes.capacity() > SPARE_ROOM {
+            self.copies.recycle(std::mem::take(&mut message.0.bytes));
+        }
+        if self.spares.len() < SPARES {
+            message.0.bytes.clear();
+            self.spares.push(message);
+        }
     }
 }
 
 impl Handler for Intake {
     fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
         let Message { origin, dispatch, header, body, receipt } = message;
-        let bytes = self.copies.copy([header, body.inline().unwrap_or_default()]);
-        let payload = match body {
-            Body::Inline(_) => Payload::Inline(ops.hold(receipt)),
-            Body::Deferred(token) => Payload::Deferred(token),
-        };
-        let incoming = Incoming { origin, bytes, header_len: header.len(), payload };
-        self.messages.entry(dispatch).or_default().push_back(incoming);
+        let mut incoming = self.spares.pop().unwrap_or_else(|| Incoming(Box::default()));
+        let (stored, queue) = (&mut *incoming.0, self.messages.entry(dispatch).or_default());
+        let inline = body.inline().unwrap_or_default();
+        let len = header.len() + inline.len();
+        if len > stored.bytes.capacity() {
+            let short = std::mem::replace(&mut stored.bytes, self.copies.take(len));
+            self.copies.recycle(short);
+        }
+        stored.bytes.extend_from_slice(header);
+        stored.bytes.extend_from_slice(inline);
+        (stored.origin, stored.header_len) = (origin, header.len());
+        match body {
+            Body::Inline(_) => stored.held = receipt.hold_unless_slight(ops, len, queue.len()),
+            Body::Deferred(token) => stored.token = Some(token),
+        }
+        queue.push_back(incoming);
     }
 
     fn completed(&mut self, _: &mut dyn Ops, number: u64, outcome: Outcome) {

@@ -1,8 +1,11 @@
 //! Puts, gets and atomics, for either host.
 
+use std::ops::Range;
+
 use super::operations::{at_once, map};
 use super::seats::Cue;
-use super::steps::Cargo;
+use super::steps::{Cargo, OnTheSpot, Throttled};
+use super::waiter::Waiter;
 use super::{Futures, Host};
 use crate::{
     Atomic, AtomicElement, AtomicVector, Buffer, Endpoint, Layout, Level, Notify, Ops, Outcome,
@@ -25,9 +28,18 @@ impl<H: Host> Futures<H> {
         source: impl Into<Source>,
         level: Level,
     ) -> impl Future<Output = Outcome> {
-        self.access(to, source.into().0, move |t, span, notify| {
-            t.rput(to, Source(span), level, notify)
-        })
+        let attempt = move |t: &mut H::Transport, buffer: &mut Buffer, run: Range<usize>| {
+            let is_done = t.try_put(to, &buffer[run]);
+            if is_done && level == Level::Remote {
+                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+            }
+            is_done
+        };
+        let start =
+            move |t: &mut H::Transport, span, notify| t.rput(to, Source(span), level, notify);
+        let otherwise =
+            Throttled { room: (to.endpoint, Traffic::Rma), cargo: source.into().0, start };
+        Waiter::new(&self.host, OnTheSpot { attempt, otherwise })
     }
 
     /// [`Ops::rput_typed`].
@@ -48,7 +60,13 @@ impl<H: Host> Futures<H> {
     /// [`Ops::rget`].
     #[inline]
     pub fn rget(&self, from: Remote, sink: impl Into<Sink>) -> impl Future<Output = Outcome> {
-        self.access(from, sink.into().0, move |t, span, notify| t.rget(from, Sink(span), notify))
+        let attempt = move |t: &mut H::Transport, buffer: &mut Buffer, run: Range<usize>| {
+            t.try_get(from, &mut buffer[run])
+        };
+        let start = move |t: &mut H::Transport, span, notify| t.rget(from, Sink(span), notify);
+        let otherwise =
+            Throttled { room: (from.endpoint, Traffic::Rma), cargo: sink.into().0, start };
+        Waiter::new(&self.host, OnTheSpot { attempt, otherwise })
     }
 
     /// [`Ops::rget_typed`].

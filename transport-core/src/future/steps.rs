@@ -1,6 +1,7 @@
 //! The kinds of step that every future is made of.
 
 use std::mem::take;
+use std::ops::Range;
 use std::task::{Poll, ready};
 
 use super::seats::{Cue, Seat};
@@ -124,13 +125,40 @@ impl<T: Transport, C: Cargo, F: FnMut(&mut T, C, Notify) -> Start> Step<T> for T
                 Err(failed) if !asks && failed.error.is_busy() => self.cargo.restore(failed.buffer),
                 start => {
                     if self.room.1 != Traffic::Rma {
-                        state.push_if_first();
+                        state.note_send();
                     }
                     return state.seat_if_pending(seat, start);
                 }
             }
             asks = true;
         }
+    }
+}
+
+/// Tries `attempt` on the bytes where they lie, which spares an access to mapped memory several
+/// moves of them. Otherwise it starts the operation.
+pub(super) struct OnTheSpot<A, F> {
+    pub(super) attempt: A,
+    pub(super) otherwise: Throttled<Span, F>,
+}
+
+impl<T: Transport, A, F> Step<T> for OnTheSpot<A, F>
+where
+    A: FnMut(&mut T, &mut Buffer, Range<usize>) -> bool,
+    F: FnMut(&mut T, Span, Notify) -> Start,
+{
+    type Output = Outcome;
+
+    #[inline(always)]
+    fn step(&mut self, state: &State<T>, seat: &mut Seat) -> Poll<Outcome> {
+        let span = &mut self.otherwise.cargo;
+        if *seat == Seat::None
+            && let Some(run) = span.run()
+            && (self.attempt)(&mut state.transport(), &mut span.buffer, run)
+        {
+            return Poll::Ready(Ok(span.take_done(0)));
+        }
+        self.otherwise.step(state, seat)
     }
 }
 

@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::heap::{Allocation, Chunk};
+use super::owner::Owner;
 use crate::{Result, error};
 
 /// Owned bytes. A pending operation holds its buffer and gives it back with the result, so
@@ -16,21 +17,13 @@ use crate::{Result, error};
 /// registered once, and peers on the host map it.
 #[repr(C)]
 pub struct Buffer {
-    start: NonNull<u8>,
+    /// Never null. The type does not say so, or an `Option` would take it apart from `len`.
+    start: *mut u8,
     len: usize,
     owner: Owner,
 }
 
-enum Owner {
-    /// A whole vector, with this capacity.
-    Vec(usize),
-    /// Memory that may have other parts elsewhere.
-    Block(Arc<Block>),
-    /// The caller of `from_raw`.
-    Caller,
-}
-
-enum Block {
+pub(super) enum Block {
     /// A vector that has been divided, or what a [`Lender`] has lent from.
     Whole(Buffer),
     Library(Allocation),
@@ -43,8 +36,8 @@ unsafe impl Sync for Buffer {}
 
 impl Buffer {
     pub(super) fn from_allocation(allocation: Allocation, len: usize) -> Self {
-        let start = allocation.start();
-        Buffer { start, len, owner: Owner::Block(Arc::new(Block::Library(allocation))) }
+        let start = allocation.start().as_ptr();
+        Buffer { start, len, owner: Arc::new(Block::Library(allocation)).into() }
     }
 
     /// Wraps memory that the caller manages, for runtimes with allocators of their own.
@@ -59,9 +52,9 @@ impl Buffer {
     #[inline]
     pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
         Buffer {
-            start: NonNull::new(start).unwrap_or(NonNull::dangling()),
+            start: NonNull::new(start).unwrap_or(NonNull::dangling()).as_ptr(),
             len,
-            owner: Owner::Caller,
+            owner: Owner::CALLER,
         }
     }
 
@@ -93,9 +86,9 @@ impl Buffer {
 
     /// Takes back what [`split_off`](Self::split_off) cut off. Any other buffer is returned.
     pub fn unsplit(&mut self, tail: Buffer) -> Result<(), Buffer> {
-        let adjoins = self.start.addr().get() + self.len == tail.start.addr().get();
-        match (&self.owner, &tail.owner) {
-            (Owner::Block(ours), Owner::Block(theirs)) if adjoins && Arc::ptr_eq(ours, theirs) => {
+        let adjoins = self.start.addr() + self.len == tail.start.addr();
+        match (self.owner.block(), tail.owner.block()) {
+            (Some(ours), Some(theirs)) if adjoins && std::ptr::eq(ours, theirs) => {
                 self.len += tail.len;
                 Ok(())
             }
@@ -111,16 +104,16 @@ impl Buffer {
 
     /// The bytes as a vector; copied, unless the buffer was one and has not been split.
     pub fn into_vec(self) -> Vec<u8> {
-        let Owner::Vec(capacity) = self.owner else { return self.to_vec() };
+        let Some(capacity) = self.owner.capacity() else { return self.to_vec() };
         let this = ManuallyDrop::new(self);
         // SAFETY: these are the parts of the vector that `from` took, and `this` is not dropped.
-        unsafe { Vec::from_raw_parts(this.start.as_ptr(), this.len, capacity) }
+        unsafe { Vec::from_raw_parts(this.start, this.len, capacity) }
     }
 
     /// The first byte, without making a reference to any.
     #[inline]
     pub fn as_raw(&self) -> *mut u8 {
-        self.start.as_ptr()
+        self.start
     }
 
     /// The length in bytes.
@@ -138,18 +131,15 @@ impl Buffer {
     /// The part of the library's heap that it lies in.
     #[inline]
     pub(crate) fn chunk(&self) -> Option<&Arc<Chunk>> {
-        match &self.owner {
-            Owner::Block(block) => match &**block {
-                Block::Library(allocation) => Some(allocation.chunk()),
-                Block::Whole(whole) => whole.chunk(),
-            },
-            _ => None,
+        match self.owner.block()? {
+            Block::Library(allocation) => Some(allocation.chunk()),
+            Block::Whole(whole) => whole.chunk(),
         }
     }
 
     /// Whether its memory is the caller's, which holding this value does not keep alive.
     pub(crate) fn is_raw(&self) -> bool {
-        matches!(self.owner, Owner::Caller)
+        self.owner.is_caller()
     }
 
     /// A copy of bytes that a transfer may be writing, and that may therefore have any value.
@@ -163,20 +153,17 @@ impl Buffer {
 
     #[inline]
     fn make_divisible(&mut self) {
-        if let Owner::Vec(_) = self.owner {
-            let owner = std::mem::replace(&mut self.owner, Owner::Caller);
+        if self.owner.capacity().is_some() {
+            let owner = std::mem::replace(&mut self.owner, Owner::CALLER);
             let whole = Buffer { start: self.start, len: self.len, owner };
-            self.owner = Owner::Block(Arc::new(Block::Whole(whole)));
+            self.owner = Arc::new(Block::Whole(whole)).into();
         }
     }
 
     /// Needs `make_divisible` first, and a range within the buffer.
     #[inline]
     fn part(&self, range: Range<usize>) -> Buffer {
-        let owner = match &self.owner {
-            Owner::Block(block) => Owner::Block(block.clone()),
-            _ => Owner::Caller,
-        };
+        let owner = self.owner.share();
         // SAFETY: the callers have checked that the range lies within the buffer.
         Buffer { start: unsafe { self.start.add(range.start) }, len: range.len(), owner }
     }
@@ -185,9 +172,9 @@ impl Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        if let Owner::Vec(capacity) = self.owner {
+        if let Some(capacity) = self.owner.capacity() {
             // SAFETY: these are the parts of the vector that `from` took.
-            drop(unsafe { Vec::from_raw_parts(self.start.as_ptr(), self.len, capacity) });
+            drop(unsafe { Vec::from_raw_parts(self.start, self.len, capacity) });
         }
     }
 }
@@ -195,7 +182,7 @@ impl Drop for Buffer {
 impl Default for Buffer {
     #[inline]
     fn default() -> Self {
-        Buffer { start: NonNull::dangling(), len: 0, owner: Owner::Caller }
+        Buffer { start: std::ptr::dangling_mut(), len: 0, owner: Owner::CALLER }
     }
 }
 
@@ -203,8 +190,8 @@ impl From<Vec<u8>> for Buffer {
     #[inline]
     fn from(vector: Vec<u8>) -> Self {
         let mut vector = ManuallyDrop::new(vector);
-        let start = NonNull::new(vector.as_mut_ptr()).unwrap_or(NonNull::dangling());
-        Buffer { start, len: vector.len(), owner: Owner::Vec(vector.capacity()) }
+        let start = vector.as_mut_ptr();
+        Buffer { start, len: vector.len(), owner: Owner::vector(vector.capacity()) }
     }
 }
 
@@ -214,7 +201,7 @@ impl Deref for Buffer {
     #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: the buffer owns these initialised bytes.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts(self.start, self.len) }
     }
 }
 
@@ -222,7 +209,7 @@ impl DerefMut for Buffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: the buffer owns these bytes; a frozen one never gives out `&mut Buffer`.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start, self.len) }
     }
 }
 
@@ -250,7 +237,7 @@ impl Lender {
             if let Some(unused) = Arc::get_mut(block) {
                 *unused = Block::Whole(buffer.part(0..buffer.len));
             }
-            part.owner = Owner::Block(block.clone());
+            part.owner = block.clone().into();
         }
         part
     }
@@ -271,9 +258,8 @@ pub struct SharedBuffer(pub(super) Buffer);
 
 impl SharedBuffer {
     /// Makes it writable again, if no clone or other part of its allocation is left.
-    pub fn thaw(mut self) -> Result<Buffer, SharedBuffer> {
-        let alone =
-            matches!(&mut self.0.owner, Owner::Block(block) if Arc::strong_count(block) == 1);
+    pub fn thaw(self) -> Result<Buffer, SharedBuffer> {
+        let alone = self.0.owner.is_alone();
         // Pairs with the release by which the last clone was dropped.
         std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         if alone { Ok(self.0) } else { Err(self) }

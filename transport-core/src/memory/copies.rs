@@ -21,9 +21,9 @@ impl Copies {
     }
 
     #[inline]
-    pub(crate) fn copy<const N: usize>(&mut self, parts: [&[u8]; N]) -> Vec<u8> {
-        let mut copy = self.take(parts.iter().map(|part| part.len()).sum());
-        parts.iter().for_each(|part| copy.extend_from_slice(part));
+    pub(crate) fn copy(&mut self, bytes: &[u8]) -> Vec<u8> {
+        let mut copy = self.take(bytes.len());
+        copy.extend_from_slice(bytes);
         copy
     }
 

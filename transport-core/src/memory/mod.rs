@@ -4,6 +4,7 @@ mod buffer;
 mod copies;
 mod copy;
 mod heap;
+mod owner;
 mod restack;
 mod ring;
 mod span;

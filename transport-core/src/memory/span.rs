@@ -1,6 +1,7 @@
 //! The bytes of a buffer that an operation reads or writes.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Buffer, SharedBuffer, copy_bytes, restack};
@@ -70,7 +71,7 @@ macro_rules! selectors {
         impl From<Buffer> for $end {
             #[inline]
             fn from(buffer: Buffer) -> Self {
-                $end(restack(Span::whole(buffer, true)))
+                $end(Span::whole(buffer, true))
             }
         }
 
@@ -244,6 +245,14 @@ impl Span {
         plain.then(|| self.buffer.as_raw().wrapping_add(self.origin).wrapping_add(self.start))
     }
 
+    /// Where it lies in its buffer, if it is one run there from its origin on.
+    #[inline(always)]
+    pub(crate) fn run(&self) -> Option<Range<usize>> {
+        let room = self.buffer.len().checked_sub(self.origin)?;
+        let is_run = self.layout.is_none() && self.combine.is_none() && self.start == 0;
+        (is_run && room >= self.len).then(|| self.origin..self.origin + self.len)
+    }
+
     /// The multiple of which each arriving piece must be.
     pub(crate) fn atom(&self) -> usize {
         self.combine.as_ref().map_or(1, |combine| combine.0.atom)
@@ -303,10 +312,7 @@ impl Span {
     /// Like `done`, without moving the rest of the span.
     #[inline(always)]
     pub(crate) fn take_done(&mut self, value: u64) -> Done {
-        restack(Done::new(
-            self.is(Handling::RETURNED).then(|| restack(std::mem::take(&mut self.buffer))),
-            value,
-        ))
+        Done::new(self.is(Handling::RETURNED).then(|| std::mem::take(&mut self.buffer)), value)
     }
 
     #[cold]

@@ -7,7 +7,7 @@
 use std::mem::{replace, take};
 
 use super::Pattern;
-use super::matcher::{Arrival, Matcher, Payload, Receive, Recipient};
+use super::matcher::{Arrival, Matcher, Payload, Receive, Recipient, closing};
 use super::shortcut::Shortcut;
 use crate::{
     Body, Buffer, Done, Failed, Layout, Notify, Ops, Outcome, Result, Sink, Start, Started,
@@ -124,11 +124,11 @@ impl Lease {
     /// Takes the outcome if there is one, which ends the lease.
     #[inline]
     pub(crate) fn collect(&mut self, ops: &mut (impl Ops + ?Sized)) -> Option<Outcome> {
-        let collected = Matcher::enter(ops, |matcher, _| {
+        let collected = Matcher::with(ops, |matcher, _| {
             matcher.leases[self.slot].as_ref()?;
             matcher.leases.remove(self.slot).map(|(_, outcome)| outcome)
         });
-        let outcome = collected.unwrap_or_else(|error| Some(Err(error.into())))?;
+        let outcome = collected.unwrap_or_else(|| Some(Err(closing().into())))?;
         Some(match self.awaiting.take() {
             None => outcome,
             Some(real) => move_on(ops.as_ops(), outcome, *real),

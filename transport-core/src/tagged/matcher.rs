@@ -7,12 +7,13 @@ use super::queue::{Entry, Queue};
 use super::{Envelope, Pattern};
 use crate::memory::Copies;
 use crate::{
-    Body, Capabilities, Dispatch, Done, Endpoint, Failed, Handler, Handlers, Held, Key, Message,
-    Notify, Ops, Outcome, PeerEvent, Result, Sink, Start, Started, Token, error,
+    Body, Capabilities, Departed, Dispatch, Done, Endpoint, Error, Failed, Handler, Handlers, Held,
+    Key, Message, Notify, Ops, Outcome, PeerEvent, Result, Sink, Start, Started, Token, error,
 };
 
-pub(crate) struct Matcher {
-    key: Key<Matcher>,
+/// A context's receives and the tagged messages that wait for one.
+pub struct Matcher {
+    key: Key<Matching>,
     pub(super) posted: Queue<Receive>,
     pub(super) waiting: Queue<Waiting>,
     /// Matched messages whose payloads are on their way.
@@ -94,28 +95,21 @@ impl Default for Waiting {
 }
 
 pub(super) enum Payload {
-    Copied(Vec<u8>, Held),
+    Copied(Vec<u8>, Option<Held>),
     Deferred(Token),
     Orphan(usize),
 }
 
 impl Matcher {
-    /// Finds a context's matcher, or gives it one.
-    #[inline]
-    pub(crate) fn of(ops: &mut (impl Ops + ?Sized)) -> Result<Key<Matcher>> {
-        match ops.dispatch_handler(Dispatch::TAGGED) {
-            Some(id) => Ok(Key::from_id(id)),
-            None => Self::install(ops.as_ops()),
-        }
-    }
-
-    #[cold]
-    fn install(ops: &mut dyn Ops) -> Result<Key<Matcher>> {
+    /// Gives a new context its matcher.
+    pub(crate) fn install(ops: &mut dyn Ops) {
         let (posted, waiting, transfers, leases, orphans, copies, clock, watched) =
             Default::default();
         let may_receive =
             ops.capabilities().contains(Dispatch::TAGGED.needs(Capabilities::RECEIVE));
-        let key = ops.install_with(|key| Matcher {
+        let key = ops.install(Matching);
+        ops.set_dispatch(Dispatch::TAGGED, Some(key.id())).expect("the handler is installed");
+        ops.return_matcher(Box::new(Matcher {
             key,
             may_receive,
             posted,
@@ -126,8 +120,19 @@ impl Matcher {
             copies,
             clock,
             watched,
-        });
-        ops.set_dispatch(Dispatch::TAGGED, Some(key.id())).map(|()| key)
+        }));
+    }
+
+    /// Calls `f` with the matcher, unless the context is closing.
+    #[inline(always)]
+    pub(super) fn with<O: Ops + ?Sized, R>(
+        ops: &mut O,
+        f: impl FnOnce(&mut Matcher, &mut O) -> R,
+    ) -> Option<R> {
+        let mut matcher = ops.borrow_matcher()?;
+        let result = f(&mut matcher, ops);
+        ops.return_matcher(matcher);
+        Some(result)
     }
 
     /// Calls `f` with the matcher, if the context may receive.
@@ -138,8 +143,7 @@ impl Matcher {
     ) -> Result<R> {
         let needed = Dispatch::TAGGED.needs(Capabilities::RECEIVE);
         ops.capabilities().require(needed, ops.endpoint())?;
-        let key = Self::of(ops)?;
-        ops.with(key, f)
+        Self::with(ops, |matcher, ops| f(matcher, ops.as_ops())).ok_or_else(closing)
     }
 
     /// Like `enter`, for a receive: a refusal gives its buffer back.
@@ -199,7 +203,7 @@ impl Matcher {
 
     /// Fails if the pattern names a source from which nothing more can come.
     #[inline]
-    pub(super) fn watch(&mut self, ops: &mut dyn Ops, pattern: Pattern) -> Result<()> {
+    pub(super) fn watch(&mut self, ops: &mut (impl Ops + ?Sized), pattern: Pattern) -> Result<()> {
         if let Some(source) = pattern.source().filter(|&source| self.watched != Some(source)) {
             ops.watch(source)?;
             self.watched = Some(source);
@@ -224,7 +228,7 @@ impl Matcher {
         match payload {
             Payload::Copied(copy, held) => {
                 let start = self.accept(ops, arrival, Body::Inline(&copy), receive);
-                ops.release(held);
+                held.into_iter().for_each(|held| ops.release(held));
                 self.copies.recycle(copy);
                 start
             }
@@ -288,7 +292,6 @@ impl Matcher {
         }
     }
 
-    #[inline(never)]
     fn search_or_keep(&mut self, ops: &mut dyn Ops, tag: u64, message: Message<'_>) {
         let Message { origin: source, body, receipt, .. } = message;
         let arrival = self.arrival(Envelope { source, tag, len: body.len() });
@@ -298,7 +301,10 @@ impl Matcher {
             return self.pass_on(ops, arrival, recipient, start);
         }
         let payload = match body {
-            Body::Inline(bytes) => Payload::Copied(self.copies.copy([bytes]), ops.hold(receipt)),
+            Body::Inline(bytes) => {
+                let held = receipt.hold_unless_slight(ops, bytes.len(), self.waiting.len());
+                Payload::Copied(self.copies.copy(bytes), held)
+            }
             Body::Deferred(token) => Payload::Deferred(token),
         };
         self.waiting.push(arrival.entry(payload));
@@ -311,29 +317,39 @@ impl Matcher {
     }
 }
 
-impl Handler for Matcher {
+#[cold]
+pub(super) fn closing() -> Error {
+    error!(Cancelled, "the context is closing")
+}
+
+/// Passes what the context hears on to its matcher.
+struct Matching;
+
+impl Handler for Matching {
     fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
-        let source = message.origin;
         let Ok(tag) = message.header.try_into().map(u64::from_le_bytes) else {
-            return tracing::warn!(%source, "dropped a tagged message with a bad header");
+            return tracing::warn!(source = %message.origin, "dropped a tagged message with a bad header");
         };
-        if !message
-            .body
-            .inline()
-            .is_some_and(|payload| self.deliver_quickly(ops, source, tag, payload))
-        {
-            self.search_or_keep(ops, tag, message);
-        }
+        Matcher::with(ops, |matcher, ops| matcher.search_or_keep(ops, tag, message));
     }
 
     fn completed(&mut self, ops: &mut dyn Ops, transfer: u64, outcome: Outcome) {
-        if let Some((arrival, recipient)) = self.transfers.try_remove(transfer as usize) {
-            self.tell(ops, arrival, recipient, arrival.stamp(outcome));
-        }
+        Matcher::with(ops, |matcher, ops| {
+            if let Some((arrival, recipient)) = matcher.transfers.try_remove(transfer as usize) {
+                matcher.tell(ops, arrival, recipient, arrival.stamp(outcome));
+            }
+        });
     }
 
     fn peer(&mut self, ops: &mut dyn Ops, event: &PeerEvent) {
-        let PeerEvent::Departed(departed) = event else { return };
+        if let PeerEvent::Departed(departed) = event {
+            Matcher::with(ops, |matcher, ops| matcher.fail_receives_from(ops, departed));
+        }
+    }
+}
+
+impl Matcher {
+    fn fail_receives_from(&mut self, ops: &mut dyn Ops, departed: &Departed) {
         self.watched = None;
         let is_hopeless =
             |pattern: &Pattern| pattern.source().is_some_and(|s| departed.includes(s));

@@ -7,7 +7,7 @@ mod queue;
 mod shortcut;
 
 pub(crate) use lease::{Lease, Leased};
-pub(crate) use matcher::Matcher;
+pub use matcher::Matcher;
 use matcher::{Receive, Recipient};
 pub use pattern::Pattern;
 use shortcut::Shortcut;
@@ -82,11 +82,15 @@ pub trait Tagged: Ops {
     /// [`Done`](crate::Done) has its source, its tag and, in `value`, its length. One that is too long is
     /// discarded, and the error is [`Truncated`](crate::ErrorKind::Truncated). A receive from one
     /// source fails once that has departed and none of its messages matches.
-    #[inline]
+    #[inline(always)]
     fn receive_tagged(&mut self, pattern: Pattern, mut sink: Sink, notify: Notify) -> Start {
         let recipient = Recipient::Caller(notify);
         let start = match Matcher::receive_quickly(self, pattern, &mut sink, |_| recipient) {
-            Shortcut::Posted => return Ok(Started::Pending),
+            Shortcut::Posted => {
+                // It is plain and has given its buffer away, so it owns nothing.
+                std::mem::forget(sink);
+                return Ok(Started::Pending);
+            }
             Shortcut::Filled(envelope) => Ok(Started::Done(envelope.done(sink.0.buffer))),
             Shortcut::Untouched => Matcher::enter_with(self, sink, |matcher, ops, sink| {
                 matcher.post(ops, pattern, Receive { sink, recipient })

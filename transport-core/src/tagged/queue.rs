@@ -66,6 +66,11 @@ impl<T: Default> Queue<T> {
     }
 
     #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.fresh.len() + self.indexed.len()
+    }
+
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.fresh.is_empty() && self.indexed.is_empty()
     }

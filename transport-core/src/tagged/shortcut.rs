@@ -7,8 +7,8 @@ use std::mem::{forget, replace, take};
 
 use super::matcher::{Matcher, Payload, Receive, Recipient};
 use super::{Envelope, Pattern};
-use crate::memory::{Span, copy_bytes, restack};
-use crate::{Buffer, Done, Endpoint, Handlers, Ops, Sink};
+use crate::memory::{copy_bytes, restack};
+use crate::{Buffer, Done, Notify, Ops, Sink};
 
 /// What became of a receive.
 pub(super) enum Shortcut {
@@ -21,27 +21,18 @@ pub(super) enum Shortcut {
 
 impl Envelope {
     #[inline(always)]
-    pub(super) fn done(self, buffer: Buffer) -> Done {
+    pub(crate) fn done(self, buffer: Buffer) -> Done {
         Done { buffer: Some(buffer), value: self.len as u64, source: self.source, tag: self.tag }
     }
 }
 
-/// Whether a sink is one run from its origin on, inside its buffer.
+/// Copies a payload if there is room for it, and says whether there was.
 #[inline(always)]
-fn is_plain(span: &Span) -> bool {
-    let room = span.buffer.len().checked_sub(span.origin);
-    span.layout.is_none() && span.combine.is_none() && span.start == 0 && room >= Some(span.len)
-}
-
-/// Copies a payload to a plain sink that is long enough, and says whether it was one.
-#[inline(always)]
-fn fill(Sink(span): &mut Sink, payload: &[u8]) -> bool {
-    let fits = is_plain(span) && payload.len() <= span.len;
+fn fill(room: &mut [u8], payload: &[u8]) -> bool {
+    let fits = payload.len() <= room.len();
     if fits {
-        // SAFETY: the run lies in the sink's buffer, which is borrowed exclusively.
-        unsafe {
-            copy_bytes(span.buffer.as_raw().add(span.origin), payload.as_ptr(), payload.len());
-        }
+        // SAFETY: both have that many bytes.
+        unsafe { copy_bytes(room.as_mut_ptr(), payload.as_ptr(), payload.len()) };
     }
     fits
 }
@@ -55,12 +46,10 @@ impl Matcher {
         sink: &mut Sink,
         recipient: impl FnOnce(&mut Matcher) -> Recipient,
     ) -> Shortcut {
-        let Some(key) = Self::of(ops).ok().filter(|_| is_plain(&sink.0)) else {
-            return Shortcut::Untouched;
-        };
-        let shortcut = ops.with(key, |matcher, ops| {
+        let Some(run) = sink.0.run() else { return Shortcut::Untouched };
+        let shortcut = Self::with(ops, |matcher, ops| {
             if !matcher.waiting.is_empty() {
-                return matcher.fill_from_oldest(ops, pattern, sink);
+                return matcher.fill_from_oldest(ops, pattern, &mut sink.0.buffer[run]);
             }
             if !matcher.may_receive || matcher.watch(ops, pattern).is_err() {
                 return Shortcut::Untouched;
@@ -68,7 +57,7 @@ impl Matcher {
             let recipient = recipient(matcher);
             let Receive { sink: Sink(place), recipient: theirs } = matcher.enqueue(pattern);
             (*theirs, place.origin, place.len, place.handling) =
-                (recipient, sink.0.origin, sink.0.len, sink.0.handling);
+                (restack(recipient), sink.0.origin, sink.0.len, sink.0.handling);
             // An unused place owns nothing, and is plain.
             forget(replace(&mut place.buffer, restack(take(&mut sink.0.buffer))));
             Shortcut::Posted
@@ -78,46 +67,46 @@ impl Matcher {
 
     fn fill_from_oldest(
         &mut self,
-        ops: &mut dyn Ops,
+        ops: &mut (impl Ops + ?Sized),
         pattern: Pattern,
-        sink: &mut Sink,
+        room: &mut [u8],
     ) -> Shortcut {
         let oldest = self.waiting.take_oldest_if(|message| {
             let Payload::Copied(copy, _) = &message.value.payload else { return false };
-            pattern.covers(&message.pattern) && fill(sink, copy)
+            pattern.covers(&message.pattern) && fill(room, copy)
         });
         let Some(oldest) = oldest.map(|entry| take(&mut entry.value)) else {
             return Shortcut::Untouched;
         };
         if let Payload::Copied(copy, held) = oldest.payload {
-            ops.release(held);
+            held.into_iter().for_each(|held| ops.release(held));
             self.copies.recycle(copy);
         }
         Shortcut::Filled(oldest.envelope)
     }
 
-    /// Gives a message to the oldest receive if that matches, and says whether it did.
+    /// Gives a message to the oldest receive if that matches, and says whom to tell with which buffer.
     #[inline(always)]
-    pub(super) fn deliver_quickly(
+    pub(crate) fn fill_oldest(
         &mut self,
-        ops: &mut dyn Ops,
-        source: Endpoint,
-        tag: u64,
+        message: Envelope,
         payload: &[u8],
-    ) -> bool {
+    ) -> Option<(Notify, Buffer)> {
         let oldest = self.posted.take_oldest_if(|receive| {
-            receive.pattern.matches(source, tag) && fill(&mut receive.value.sink, payload)
-        });
-        let Some(oldest) = oldest else { return false };
-        let envelope = Envelope { source, tag, len: payload.len() };
-        let done = envelope.done(take(&mut oldest.value.sink.0.buffer));
-        match oldest.value.recipient {
-            Recipient::Caller(notify) => ops.complete(notify, restack(Ok(done))),
-            recipient => {
-                let arrival = self.arrival(envelope);
-                self.tell(ops, arrival, recipient, restack(Ok(done)));
+            let span = &mut receive.value.sink.0;
+            receive.pattern.matches(message.source, message.tag)
+                && span.run().is_some_and(|run| fill(&mut span.buffer[run], payload))
+        })?;
+        let mut buffer = take(&mut oldest.value.sink.0.buffer);
+        let notify = match oldest.value.recipient {
+            Recipient::Caller(notify) => notify,
+            Recipient::Lease(lease, bell) => {
+                self.leases[lease] =
+                    Some((self.arrival(message), Ok(message.done(take(&mut buffer)))));
+                bell
             }
-        }
-        true
+            Recipient::Orphan(_) => unreachable!("an orphan's receive has been matched before"),
+        };
+        Some((notify, buffer))
     }
 }

@@ -16,7 +16,8 @@ const LOOKS_TO_SETTLE: u32 = 10;
 
 /// The programs whose children are the ranks on a host: Open MPI 4's, Open MPI 5's and MPICH's.
 const DAEMONS: [&str; 5] = ["orterun", "orted", "prte", "prted", "hydra_pmi_proxy"];
-const LOCAL_SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
+pub(super) const LOCAL_SIZE_VARIABLES: [&str; 2] =
+    ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 
 pub(super) fn join_timeout() -> Result<Duration> {
     Ok(duration_variable("TRANSPORT_JOIN_TIMEOUT")?.unwrap_or(Duration::from_secs(300)))

@@ -10,7 +10,7 @@ mod pmix;
 use bytemuck::Pod;
 use transport_core::{Error, ErrorKind, Result, error};
 
-pub use launcher::announced_size;
+pub use launcher::{announced_size, ends_job_with_any_rank};
 
 /// How much of one rank's error the others are told.
 const SHARED_TEXT: usize = 768;

@@ -72,6 +72,10 @@ impl Rank {
             .env(local::CHANNEL, far_end.as_raw_fd().to_string())
             .env(local::CHANNEL_INODE, rustix::fs::fstat(&far_end)?.st_ino.to_string());
 
+        match launch.keep_going {
+            true => command.env(local::KEEP_GOING, "1"),
+            false => command.env_remove(local::KEEP_GOING),
+        };
         let reads_input = number == 0 && !launch.capture;
         if !reads_input {
             command.stdin(Stdio::null());

@@ -2,8 +2,8 @@
 
 use transport::{
     Atomic, AtomicVector, Body, Buffer, Capabilities, Count, Counter, Dispatch, Endpoint, Handler,
-    HandlerId, Held, Job, Layout, Level, Notify, Ops, Outcome, PeerRegion, Receipt, Region,
-    RegionHandle, Remote, Result, Signal, Sink, Source, Start, Stats, Ticket, Traffic,
+    HandlerId, Held, Job, Layout, Level, Matcher, Notify, Ops, Outcome, PeerRegion, Receipt,
+    Region, RegionHandle, Remote, Result, Signal, Sink, Source, Start, Stats, Ticket, Traffic,
 };
 
 use crate::{Beneath, Calls, Context, Rmw, Scope};
@@ -98,6 +98,8 @@ macro_rules! implement_ops {
                 fn remove_handler(id: HandlerId);
                 fn set_dispatch(dispatch: Dispatch, handler: Option<HandlerId>) -> Result<()>;
                 fn dispatch_handler(dispatch: Dispatch) -> Option<HandlerId>;
+                fn borrow_matcher() -> Option<Box<Matcher>>;
+                fn return_matcher(matcher: Box<Matcher>);
                 fn keeps_message_from(origin: Endpoint) -> bool;
                 fn counter() -> Counter;
                 fn count(counter: Counter) -> Count;

@@ -46,7 +46,11 @@ fn three_jobs() -> Result<String> {
     }
     let mut third = transport::init()?;
     heard.push(pass_round(&mut third)?);
-    Ok(format!("{:?} heard {heard:?}", third.job()))
+    Ok(format!(
+        "{:?} heard {heard:?} through the provider {}",
+        third.job(),
+        third.job().info().provider
+    ))
 }
 
 /// By itself, a job of one. `ODD_RANK` makes rank 1 misbehave.

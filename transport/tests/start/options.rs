@@ -1,8 +1,9 @@
 //! Settings, discovery and outside back ends.
 
+use transport::launch::Launch;
 use transport::{Backend, Capabilities, ErrorKind, Ops, Options, Reach, discover, error, register};
 
-use crate::{check_ring, pass_round, spawn};
+use crate::{PATIENCE, RANK_PROGRAM, check_ring, pass_round, spawn};
 
 #[test]
 fn settings_are_read_as_typed() {
@@ -32,6 +33,16 @@ fn bad_settings_name_the_cause_and_the_choices() {
     ] {
         let (succeeded, outputs) = spawn(2, variables);
         assert!(!succeeded && outputs.iter().all(|said| said.contains(cause)), "{outputs:#?}");
+    }
+}
+
+#[test]
+fn ofi_passes_over_its_shm_where_ranks_may_outlive_each_other() {
+    for (keep_going, provider) in [(false, "provider shm"), (true, "provider tcp")] {
+        let launch = Launch::new(std::env::current_exe().unwrap(), 2).args(RANK_PROGRAM);
+        let launch = launch.env("TRANSPORT_BACKEND", "ofi").keep_going(keep_going);
+        let report = launch.capture(true).deadline(PATIENCE).run().unwrap();
+        assert!(report.ranks.iter().all(|rank| rank.stdout.contains(provider)), "{report:?}");
     }
 }
 

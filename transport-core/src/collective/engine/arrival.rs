@@ -14,12 +14,9 @@ use super::teams::{Claim, Turn};
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{
-    Body, Buffer, Endpoint, Error, Held, MAX_IMMEDIATE, Ops, Outcome, Receipt, Result, Started,
-    Token, error,
+    Body, Buffer, Endpoint, Error, Held, Ops, Outcome, Receipt, Result, Started, Token, error,
 };
 
-/// So many short messages from each peer are kept without the cost of holding their credits.
-const UNHELD: usize = 64;
 const SPARE_COPIES: usize = 256;
 /// The most collectives that a peer may be ahead by. No machine has the memory for more.
 const MAX_LEAD: u64 = 1 << 26;
@@ -61,7 +58,7 @@ enum Wanted {
 #[derive(Default)]
 pub(super) struct Early {
     by_origin: FxHashMap<Endpoint, Queue>,
-    count: usize,
+    pub(super) count: usize,
     spills: Slab<Spill>,
     spare_copies: Vec<Vec<u8>>,
 }
@@ -156,16 +153,19 @@ impl Engine {
         receipt: Option<Receipt<'_>>,
     ) {
         let queue = self.early.by_origin.entry(origin).or_default();
-        let is_short = body.inline().is_some_and(|bytes| bytes.len() <= MAX_IMMEDIATE);
-        let holds = !is_short || queue.messages.len() >= UNHELD;
         let payload = match body {
             Body::Inline(bytes) => {
                 let mut copy = self.early.spare_copies.pop().unwrap_or_default();
                 bytes.clone_into(&mut copy);
-                Payload::Copied(copy, receipt.filter(|_| holds).map(|receipt| ops.hold(receipt)))
+                let stored = queue.messages.len();
+                Payload::Copied(
+                    copy,
+                    receipt.and_then(|it| it.hold_unless_slight(ops, bytes.len(), stored)),
+                )
             }
             Body::Deferred(token) => Payload::Deferred(token),
         };
+        let holds = !matches!(payload, Payload::Copied(_, None));
         queue.messages.push_back(Kept { team, sequence, payload });
         queue.holding |= holds;
         self.early.count += 1;

@@ -4,7 +4,8 @@ use std::mem::take;
 
 use super::Engine;
 use super::slate::Label;
-use crate::collective::schedule::{Area, Source};
+use super::sprint::{Loan, Sprint};
+use crate::collective::schedule::Area;
 use crate::collective::{Collective, Team};
 use crate::{Buffer, Failed, Ops, Result};
 
@@ -31,8 +32,8 @@ impl Attended {
 
 /// A waiting caller's data: its input, if it has one, and its output.
 pub(in crate::collective) enum Data<'a> {
-    /// Copied in and out.
-    Borrowed(Option<&'a [u8]>, &'a mut [u8]),
+    /// Copied in and out, with how far a first sprint has got.
+    Borrowed(Loan<'a>, Sprint),
     /// Taken. The output is put back at the end.
     Owned(Option<Buffer>, &'a mut Option<Buffer>),
 }
@@ -48,9 +49,7 @@ impl Engine {
         data: &mut Data<'_>,
     ) -> Option<Result<()>> {
         let readied = match data {
-            Data::Borrowed(input, output) => {
-                self.sprint_on_copies(ops, team, collective, *input, output)
-            }
+            Data::Borrowed(loan, sprint) => self.carry_on(ops, team, collective, loan, *sprint),
             Data::Owned(input, output) => {
                 self.prepare(ops, team, collective, input.take(), output).map(Some)
             }
@@ -61,43 +60,24 @@ impl Engine {
         }
     }
 
-    /// Copies borrowed data to the desk and sprints. Returns the run that goes on, if one must.
-    #[inline(always)]
-    fn sprint_on_copies(
+    /// Prepares and sprints, unless that has been done. Returns the run that goes on, if one must.
+    fn carry_on(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
-        input: Option<&[u8]>,
-        output: &mut [u8],
+        loan: &mut Loan<'_>,
+        mut sprint: Sprint,
     ) -> Result<Option<usize>> {
-        let arguments = collective.arguments();
-        self.plan(
-            ops,
-            team,
-            collective,
-            arguments,
-            Source { in_place: input.is_none(), private: false },
-        )?;
-        let plan = self.teams[team.slot].plans.latest();
-        plan.check_buffers(input.map_or(0, <[u8]>::len), output.len())?;
-        let (schedule, output) =
-            (&plan.schedule, &mut output[..plan.schedule.extent(Area::Output)]);
-        self.desk.grow(ops, &mut self.pool, schedule)?;
-        if let Some(input) = input {
-            self.desk.fill(Area::Input, &input[..schedule.extent(Area::Input)]);
+        if let Sprint::Unready = sprint {
+            self.plan(ops, team, collective, loan.source())?;
+            let plan = self.teams[team.slot].plans.latest();
+            plan.check_buffers(loan.input.map_or(0, <[u8]>::len), loan.output.len())?;
+            self.desk.grow(ops, &mut self.pool, &plan.schedule)?;
+            sprint = self.sprint(ops, team, loan);
         }
-        if plan.needs_output {
-            self.desk.fill(Area::Output, output);
-        }
-        let writes_output = schedule.writes_output;
-        if let Some(step) = self.sprint(ops, team, arguments.reduction) {
-            return Ok(Some(self.hand_over(team, step)));
-        }
-        if writes_output {
-            self.desk.empty_into(output);
-        }
-        Ok(None)
+        let Sprint::Stopped(step) = sprint else { return Ok(None) };
+        Ok(Some(self.hand_over(team, step as usize)))
     }
 
     /// Readies the next idle run to go on from `step` with what lies on the desk.
@@ -140,11 +120,11 @@ impl Engine {
         let (team, signature) = (run.header.team, run.plan.signature);
         let (sequence, label) =
             (run.sequence, Label { team, signature, len: awaited.target.into.len });
-        let receive = |bytes: &[u8]| run.receive(ops, &mut self.pool, &awaited, bytes);
-        let Some(received) = self.neighbours.get(id).take_note(sequence, label, spin, receive)
-        else {
+        let Some(note) = self.neighbours.get(id).await_note(sequence, label, spin) else {
             return false;
         };
+        let received = run.receive(ops, &mut self.pool, &awaited, note.bytes());
+        drop(note);
         run.awaited.pop();
         self.resume(ops, index, received);
         true
@@ -171,7 +151,7 @@ impl Engine {
         self.attended = Attended::Nothing;
         match data {
             Data::Owned(_, output) => **output = self.retire(index),
-            Data::Borrowed(_, output) => {
+            Data::Borrowed(Loan { output, .. }, _) => {
                 let run = &mut self.runs[index];
                 if run.plan.schedule.writes_output {
                     run.memory.empty_into(&mut output[..run.plan.schedule.extent(Area::Output)]);

@@ -6,6 +6,7 @@ use crate::collective::schedule::{Area, Merge, Schedule, Slice, Target};
 use crate::memory::{Lender, copy_bytes};
 use crate::{Buffer, Ops, Result};
 
+const AREAS: [Area; 3] = [Area::Input, Area::Output, Area::Scratch];
 const POOLED_BUFFERS: usize = 8;
 /// Longer buffers go back to the heap: their transfer dwarfs their allocation.
 const POOLED_LEN: usize = 16 << 20;
@@ -31,6 +32,12 @@ impl Memory {
         self.0
     }
 
+    /// Whether it is long enough for `schedule`.
+    #[inline(always)]
+    pub(super) fn holds(&self, schedule: &Schedule) -> bool {
+        AREAS.into_iter().all(|area| self.0[area as usize].len() >= schedule.extent(area))
+    }
+
     /// Swaps those of the engine's own buffers that are too short for `schedule`.
     #[inline(always)]
     pub(super) fn grow(
@@ -39,7 +46,7 @@ impl Memory {
         pool: &mut Pool,
         schedule: &Schedule,
     ) -> Result<()> {
-        for area in [Area::Input, Area::Output, Area::Scratch] {
+        for area in AREAS {
             if self.0[area as usize].len() < schedule.extent(area) {
                 pool.swap(ops, &mut self.0[area as usize], schedule.extent(area))?;
             }

@@ -22,11 +22,11 @@ pub(super) use neighbours::NeighbourId;
 use neighbours::Neighbours;
 use run::{Run, Wires};
 pub(super) use slate::MAX_NOTE;
+pub(super) use sprint::{Loan, Sprint};
 use teams::{Teams, Turn};
 use wire::Header;
 
-use super::plan::Plan;
-use super::request::Arguments;
+use super::plan::{Outline, Plan};
 use super::schedule::{Area, Source};
 use super::team::Roll;
 use super::{Collective, Team};
@@ -45,6 +45,8 @@ pub(super) struct Engine {
     /// How many runs have been attended.
     attendances: u64,
     neighbours: Neighbours,
+    /// Kept for its capacity.
+    note_copy: Vec<u8>,
     /// The input, output and scratch space that stand in for a waiting caller's slices.
     desk: Memory,
     early: Early,
@@ -128,6 +130,7 @@ impl Engine {
             attended: Attended::Nothing,
             attendances: 0,
             neighbours: Neighbours::default(),
+            note_copy: Vec::new(),
             desk: Memory::default(),
             early: Early::default(),
             pool: Pool::default(),
@@ -179,7 +182,7 @@ impl Engine {
     ) -> Result<usize> {
         let private = input.as_ref().or(output.as_ref()).and_then(Buffer::chunk).is_none();
         let source = Source { in_place: input.is_none(), private };
-        self.plan(ops, team, collective, collective.arguments(), source)?;
+        self.plan(ops, team, collective, source)?;
         let (plan, input) = (self.teams[team.slot].plans.latest(), input.unwrap_or_default());
         plan.check_buffers(input.len(), output.as_ref().map_or(0, Buffer::len))?;
         let scratch = self.pool.take(ops, plan.schedule.extent(Area::Scratch))?;
@@ -191,20 +194,22 @@ impl Engine {
     }
 
     /// Makes the collective's plan its team's latest.
-    #[inline(always)]
     fn plan(
         &mut self,
         ops: &mut dyn Ops,
         team: &Team,
         collective: &Collective<'_>,
-        arguments: Arguments<'_>,
         source: Source,
     ) -> Result<()> {
         let state = &mut self.teams[team.slot];
         if let Some(error) = state.failure_of(state.next) {
             return Err(error.clone().during(collective.name()));
         }
-        match state.plans.recall(collective, arguments, team.rank(), source) {
+        match state.plans.recall(
+            collective,
+            Outline::of(collective.arguments(), source),
+            team.rank(),
+        ) {
             true => Ok(()),
             false => self.make_plan(ops, team, collective, source),
         }
@@ -261,6 +266,7 @@ impl Engine {
     fn proceed(&mut self, ops: &mut dyn Ops, index: usize) -> Result<bool> {
         loop {
             let run = &mut self.runs[index];
+
             if run.is_waiting() {
                 return Ok(false);
             }

@@ -4,16 +4,18 @@
 
 use rustc_hash::FxHashMap;
 
-use super::slate::{Label, MAX_NOTE, SLOTS, Slate};
+use super::slate::{Label, Note, SLOTS, Slate};
 use super::wire::Header;
 use super::{Engine, Reason};
 use crate::{Body, Departed, Endpoint, Ops, RegionHandle};
 
 /// Enough for a few crossings between distant cores. The context is not advanced meanwhile.
-const SPINS: u32 = 16;
-/// Between two looks. A look takes the line from the peer, which needs it for about a hundred
+const SPINS: u32 = 48;
+/// Between two looks. A look takes the line from the peer, which needs it for some fifty
 /// nanoseconds, from reading our note to writing its next.
-const PAUSES: u32 = 5;
+const PAUSES: u32 = 3;
+
+const MOST_EARLY: usize = 64;
 
 /// A neighbour's place in the list, which it keeps.
 #[derive(Clone, Copy)]
@@ -21,40 +23,69 @@ pub(in crate::collective) struct NeighbourId(u32);
 
 pub(super) struct Neighbour {
     endpoint: Endpoint,
-    pub(super) slate: Option<Slate>,
+    slate: Option<Slate>,
     /// The slate that it has offered, until that is mapped.
     offered: Option<RegionHandle>,
     is_open: bool,
     /// Whether its notes have lately come soon enough to be worth spinning for.
     is_prompt: bool,
+    /// The same for its reading of ours.
+    keeps_up: bool,
     notes_read: u64,
 }
 
 impl Neighbour {
-    /// Gives `take` the note that fits, if it has come, or comes during a short `spin`.
+    /// The note that fits, if it has come, or comes during a short `spin`.
     #[inline(always)]
-    pub(super) fn take_note<R>(
+    pub(super) fn await_note(
         &mut self,
         sequence: u64,
         label: Label,
         spin: bool,
-        take: impl FnOnce(&[u8]) -> R,
-    ) -> Option<R> {
+    ) -> Option<Note<'_>> {
         let slate = self.slate.as_mut()?;
-        let mut spins = if spin && self.is_prompt { SPINS } else { 0 };
-        let slot = loop {
-            if let Some(slot) = slate.find(sequence, label) {
-                break slot;
-            }
-            if spins == 0 {
-                self.is_prompt &= !spin;
-                return None;
-            }
-            spins -= 1;
-            (0..PAUSES).for_each(|_| std::hint::spin_loop());
+        let slot = persist(spin, &mut self.is_prompt, || slate.find(sequence, label))?;
+        self.notes_read += 1;
+        slate.note(slot)
+    }
+
+    /// Leaves a note if a slot is open, or is emptied during a short `spin`.
+    #[inline(always)]
+    pub(super) fn leave_note(
+        &mut self,
+        sequence: u64,
+        label: Label,
+        spin: bool,
+        bytes: &[u8],
+    ) -> bool {
+        let Some(slate) = &mut self.slate else { return false };
+        let attempt = || match slate.write(sequence, label, bytes) {
+            false if slate.is_backed_up() => None,
+            written => Some(written),
         };
-        (self.is_prompt, self.notes_read) = (true, self.notes_read + 1);
-        slate.take(slot, |_, _, bytes| take(bytes))
+        persist(spin, &mut self.keeps_up, attempt).unwrap_or(false)
+    }
+}
+
+/// Tries once, and with `spin` a few times more if that `has_paid` lately.
+#[inline(always)]
+fn persist<R>(
+    spin: bool,
+    has_paid: &mut bool,
+    mut attempt: impl FnMut() -> Option<R>,
+) -> Option<R> {
+    let mut spins = 0;
+    loop {
+        if let Some(result) = attempt() {
+            *has_paid = true;
+            return Some(result);
+        }
+        if !(spin && *has_paid) || spins == SPINS {
+            *has_paid &= !spin;
+            return None;
+        }
+        spins += 1;
+        (0..PAUSES).for_each(|_| std::hint::spin_loop());
     }
 }
 
@@ -83,6 +114,7 @@ impl Neighbours {
                 offered,
                 is_open: false,
                 is_prompt: true,
+                keeps_up: true,
                 notes_read: 0,
             });
             NeighbourId(self.all.len() as u32 - 1)
@@ -100,7 +132,14 @@ impl Neighbours {
 
     #[inline(always)]
     pub(super) fn open(&mut self, id: NeighbourId) {
-        if let Neighbour { slate: Some(slate), is_open: is_open @ false, .. } = self.get(id) {
+        if !self.get(id).is_open {
+            self.open_slate(id);
+        }
+    }
+
+    #[inline(never)]
+    fn open_slate(&mut self, id: NeighbourId) {
+        if let Neighbour { slate: Some(slate), is_open, .. } = self.get(id) {
             *is_open = true;
             (0..SLOTS).for_each(|slot| slate.open(slot));
             self.open.push(id);
@@ -150,23 +189,28 @@ impl Engine {
                 any |= self.read_note(ops, self.neighbours.open[at], slot);
             }
         }
+        // Notes take no credit, so a member that runs ahead has to go back to messages.
+        if any && self.early.count > MOST_EARLY {
+            self.close_slates(ops);
+        }
         any
     }
 
     #[inline]
     fn read_note(&mut self, ops: &mut dyn Ops, id: NeighbourId, slot: usize) -> bool {
         let neighbour = self.neighbours.get(id);
-        let Some(slate) = neighbour.slate.as_mut().filter(|slate| slate.is_full(slot)) else {
+        let Some(note) = neighbour.slate.as_mut().and_then(|slate| slate.note(slot)) else {
             return false;
         };
-        let mut copy = [0; MAX_NOTE];
-        let note = slate.take(slot, |sequence, Label { team, signature, .. }, bytes| {
-            copy[..bytes.len()].copy_from_slice(bytes);
-            (Header::new(team, sequence, signature), bytes.len())
-        });
-        let (Some((header, len)), origin) = (note, neighbour.endpoint) else { return false };
+        let Label { team, signature, .. } = note.label();
+        let (header, mut copy) =
+            (Header::new(team, note.sequence(), signature), std::mem::take(&mut self.note_copy));
+        note.bytes().clone_into(&mut copy);
+        drop(note);
         (neighbour.is_prompt, neighbour.notes_read) = (true, neighbour.notes_read + 1);
-        self.arrive(ops, origin, header, Body::Inline(&copy[..len]), None);
+        let origin = neighbour.endpoint;
+        self.arrive(ops, origin, header, Body::Inline(&copy), None);
+        self.note_copy = copy;
         true
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::memory::{Lenders, Memory, Pool, copy};
 use super::mergers::{Mergers, Task};
 use super::neighbours::{NeighbourId, Neighbours};
+use super::slate::Label;
 use super::teams::Claim;
 use super::wire::Header;
 use super::{Engine, Reason};
@@ -93,10 +94,18 @@ impl Run {
             self.next_step += 1;
             match *step {
                 Step::Send { peer, from } => {
-                    let slate = neighbour.and_then(|id| neighbours.get(id).slate.as_mut());
-                    let (team, signature) = (self.header.team, self.plan.signature);
-                    if !slate.is_some_and(|it| {
-                        it.write(self.sequence, team, signature, self.memory.read(from))
+                    let label = Label {
+                        team: self.header.team,
+                        signature: self.plan.signature,
+                        len: from.len,
+                    };
+                    if !neighbour.is_some_and(|id| {
+                        neighbours.get(id).leave_note(
+                            self.sequence,
+                            label,
+                            false,
+                            self.memory.read(from),
+                        )
                     }) {
                         self.send_or_queue(wires, peer, from)?;
                     }
@@ -161,11 +170,11 @@ impl Run {
             // Frozen, since other sends and the caller may be reading the same bytes.
             let payload = self.lend(from).freeze();
             let notify = Reason::Transferred(index).notify(key);
-            // The batch's end sends it, so that the peer works on it during our local steps.
-            ops.begin_batch();
+
             let start =
                 ops.send(to, Dispatch::COLLECTIVE, header, payload.into(), Level::Local, notify);
-            ops.end_batch();
+            // The peer can then work on it during our local steps.
+            ops.expedite();
             self.track(start)
         })
     }

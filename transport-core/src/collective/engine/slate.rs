@@ -16,7 +16,7 @@ use crate::memory::copy_bytes;
 use crate::{Access, Job, PeerRegion, Region, RegionHandle, RegionMemory};
 
 /// The longest note.
-pub(in crate::collective) const MAX_NOTE: usize = 1024;
+pub(in crate::collective) const MAX_NOTE: usize = 4096;
 /// A member may finish a collective and start the next before its peer has read the first note.
 pub(super) const SLOTS: usize = 2;
 const IN_SLOT: usize = 8;
@@ -134,13 +134,7 @@ impl Slate {
 
     /// Leaves a note, unless the peer has no slot open.
     #[inline(always)]
-    pub(super) fn write(
-        &mut self,
-        sequence: u64,
-        team: u64,
-        signature: Signature,
-        bytes: &[u8],
-    ) -> bool {
+    pub(super) fn write(&mut self, sequence: u64, label: Label, bytes: &[u8]) -> bool {
         let (mut at, len) = (self.next_slot, bytes.len());
         if self.stamp(at).load(Acquire) != OPEN {
             at ^= 1;
@@ -151,7 +145,7 @@ impl Slate {
         assert!(len <= MAX_NOTE, "a plan chooses notes by their length");
         let is_loose = len > IN_SLOT && self.loose_sheets != 0;
         let sheet = if is_loose { self.loose_sheets.trailing_zeros() as usize } else { at };
-        let label = Label { team, signature, len };
+
         // SAFETY: the reader leaves a slot and its sheet alone from opening it until it is full,
         // even if it closes it meanwhile. A loose sheet is ours, and the bytes fit.
         unsafe {
@@ -168,48 +162,34 @@ impl Slate {
         true
     }
 
-    pub(super) fn is_full(&self, slot: usize) -> bool {
-        sequence_of(self.stamp(self.first_slot + slot).load(Relaxed)).is_some()
+    /// The note in one of our slots, if that is full.
+    #[inline(always)]
+    pub(super) fn note(&mut self, slot: usize) -> Option<Note<'_>> {
+        let stamp = self.stamp(self.first_slot + slot).load(Acquire);
+        sequence_of(stamp)?;
+        Some(Note { slate: self, slot, stamp })
     }
 
     /// The one of our slots that holds this note.
     #[inline(always)]
     pub(super) fn find(&self, sequence: u64, label: Label) -> Option<usize> {
-        (0..SLOTS).find(|slot| {
-            let at = self.first_slot + slot;
+        let holds = |at| {
             // SAFETY: the writer leaves a full slot alone, and any bits are a label.
-            sequence_of(self.stamp(at).load(Acquire)) == Some(sequence)
-                && unsafe { *self.label(at) == label }
-        })
-    }
-
-    /// If one of our slots is full, gives `read` its collective's number, its label and its bytes,
-    /// and then opens it.
-    #[inline(always)]
-    pub(super) fn take<R>(
-        &mut self,
-        slot: usize,
-        read: impl FnOnce(u64, Label, &[u8]) -> R,
-    ) -> Option<R> {
-        let at = self.first_slot + slot;
-        let stamp = self.stamp(at).load(Acquire);
-        let (sequence, sheet) = (sequence_of(stamp)?, stamp as usize & 7);
-        // SAFETY: the writer leaves a full slot and the sheet that it names alone, any bits are a
-        // label, and the length is cut to the room.
-        let result = unsafe {
-            let label = *self.label(at);
-            let len = label.len.min(MAX_NOTE);
-            read(sequence, label, std::slice::from_raw_parts(self.bytes(at, sheet, len), len))
+            self.stamp(at).load(Acquire) >> 3 == sequence + 1 && unsafe { *self.label(at) == label }
         };
-        self.loose_sheets |= u8::from(sheet >= FIXED_SHEETS) << sheet;
-        self.open(slot);
-        Some(result)
+        (0..SLOTS).find(|slot| holds(self.first_slot + slot))
     }
 
     /// Makes one of our slots free for the next note.
     #[inline(always)]
     pub(super) fn open(&mut self, slot: usize) {
         self.stamp(self.first_slot + slot).store(OPEN, Release);
+    }
+
+    /// Whether the peer's slots are full, rather than closed.
+    #[inline]
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.stamp(self.next_slot).load(Relaxed) != CLOSED
     }
 
     /// Closes one of our slots, unless it is full.
@@ -219,6 +199,47 @@ impl Slate {
             Ok(_) => true,
             Err(stamp) => sequence_of(stamp).is_none(),
         }
+    }
+}
+
+/// A full slot, which is opened again when this is dropped.
+pub(super) struct Note<'a> {
+    slate: &'a mut Slate,
+    slot: usize,
+    stamp: u64,
+}
+
+impl Note<'_> {
+    /// Its collective's number.
+    pub(super) fn sequence(&self) -> u64 {
+        sequence_of(self.stamp).unwrap_or_default()
+    }
+
+    #[inline(always)]
+    fn sheet(&self) -> usize {
+        self.stamp as usize & 7
+    }
+
+    #[inline(always)]
+    pub(super) fn label(&self) -> Label {
+        // SAFETY: the writer leaves a full slot alone, and any bits are a label.
+        unsafe { *self.slate.label(self.slate.first_slot + self.slot) }
+    }
+
+    #[inline(always)]
+    pub(super) fn bytes(&self) -> &[u8] {
+        let (at, len) = (self.slate.first_slot + self.slot, self.label().len.min(MAX_NOTE));
+        // SAFETY: the writer leaves alone the sheet that a full slot names, and the length is cut
+        // to the room.
+        unsafe { std::slice::from_raw_parts(self.slate.bytes(at, self.sheet(), len), len) }
+    }
+}
+
+impl Drop for Note<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.slate.loose_sheets |= u8::from(self.sheet() >= FIXED_SHEETS) << self.sheet();
+        self.slate.open(self.slot);
     }
 }
 

@@ -10,6 +10,9 @@ use crate::collective::Reduction;
 /// The shortest block that is worth a message of its own to every member.
 const DIRECT_BLOCK: usize = 1 << 10;
 
+/// Two members move as many bytes either way, but by halves fewer pass through each one's cache.
+const HALVED_ABOVE: usize = 1 << 20;
+
 /// A running result that moves between two places, so that it can be sent while its successor is
 /// being received, and that ends up in `output`.
 struct Partial {
@@ -42,11 +45,13 @@ impl Partial {
 }
 
 impl Builder {
-    /// Whether to give each member one block of `len` bytes to reduce. Two would save nothing.
+    /// Whether to give each member one block of `len` bytes to reduce.
     fn divides(&self, len: usize, reduction: &Reduction) -> bool {
         let size = self.seat.size as usize;
         let is_long = len >= LONG / 2 * size.min(8);
-        size > 2 && is_long && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
+        (size > 2 || size == 2 && len > HALVED_ABOVE)
+            && is_long
+            && (reduction.is_commutative() || len >= DIRECT_BLOCK * size)
     }
 
     /// Combines `operands` from left to right, and says where the result is.
