@@ -14,9 +14,10 @@ use transport_core::{Error, Result};
 
 use crate::bell::Bell;
 use crate::closing::Parked;
-
+use crate::janitor;
 use crate::memory::{Memory, REMOTE, SINK, SOURCE};
 use crate::operations::{Operation, Operations};
+use crate::pacing::Signal;
 use crate::packets::{Buffer, Packets};
 use crate::peers::{Link, State};
 use crate::port::Port;
@@ -37,13 +38,14 @@ pub struct OfiDriver {
     pub operations: Operations,
     pub packets: Packets,
     pub links: Slab<Link>,
-    /// The most one-sided transfers in flight to one peer.
+    /// The most packets, and the most one-sided transfers, in flight to one peer.
     pub window: usize,
     /// How many more fit in their share of the receive queue.
     pub bulk_receives_left: isize,
     pub ready: VecDeque<Ready>,
     /// Failed peers, held back until what they sent has been delivered.
     pub failures: Vec<(Peer, Error)>,
+    pub signals: Vec<Signal>,
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
     pub transfers_ended: u64,
@@ -63,10 +65,11 @@ impl OfiDriver {
             operations: Operations::default(),
             packets: Packets::new(offer),
             links: Slab::new(),
-            window: offer.window(),
+            window: (offer.depths.0 / 8).clamp(1, 64),
             bulk_receives_left: (offer.depths.1 / 4).cast_signed(),
             ready: VecDeque::new(),
             failures: Vec::new(),
+            signals: Vec::new(),
             refused: false,
             transfers_ended: 0,
             has_lost_peer: false,
@@ -144,7 +147,11 @@ unsafe impl Driver for OfiDriver {
 
     fn connect(&mut self, address: &[u8]) -> Result<(Peer, Limits)> {
         let (peer, mut limits) = (self.add_peer(address)?, self.port.offer().limits());
-        if self.link(peer).packets_only {
+        let sibling = janitor::are_siblings(
+            &self.port.address.name,
+            &self.links[peer.0 as usize].address.name,
+        );
+        if sibling && self.port.offer().quirks.packets_to_siblings {
             (limits.bulk, limits.rma) = (false, false);
         }
         Ok((peer, limits))
@@ -180,6 +187,9 @@ unsafe impl Driver for OfiDriver {
         }
         if !self.packets.backlogged.is_empty() {
             self.retry_backlogs();
+        }
+        if !self.signals.is_empty() {
+            self.send_signals();
         }
         if !self.failures.is_empty() {
             self.report_failures();

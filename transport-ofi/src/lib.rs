@@ -16,6 +16,7 @@ mod library;
 mod memory;
 mod offer;
 mod operations;
+mod pacing;
 mod packets;
 mod peers;
 mod port;

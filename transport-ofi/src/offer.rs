@@ -123,11 +123,6 @@ impl Offer {
         }
     }
 
-    /// One peer's share of the transmit queue.
-    pub fn window(&self) -> usize {
-        (self.depths.0 / 8).clamp(1, 64)
-    }
-
     /// What two ends must have in common to understand each other.
     pub fn signature(&self) -> String {
         let strict = if self.strict { "+strict" } else { "" };

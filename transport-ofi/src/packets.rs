@@ -11,17 +11,13 @@ use crate::driver::{OfiDriver, Ready};
 use crate::memory::{SINK, SOURCE};
 use crate::offer::Offer;
 use crate::operations::Operation;
-use crate::peers::{Link, State};
+use crate::peers::State;
 use crate::request::{Request, Span};
 
 /// The most bytes that posted receives grow to in a flood.
 const FLOOD_BYTES: usize = 4 << 20;
 /// Buffers are allocated and registered this many at a time.
 const BLOCK: usize = 16;
-
-/// Where the provider hoards, one packet in this many is complete only when it has been received,
-/// and a peer has at most two of those in flight.
-const CONFIRM_EVERY: usize = 48;
 
 /// Room for one packet.
 #[derive(Clone, Copy)]
@@ -44,10 +40,8 @@ pub struct Packets {
     size: usize,
     /// Packets shorter than this are injected.
     inject_below: usize,
-    /// The most that one peer has in its backlog or in flight.
-    window: usize,
-    /// How many go to a peer between two whose delivery is awaited.
-    most_unconfirmed: usize,
+    /// Whether senders are [paced](crate::pacing).
+    is_paced: bool,
     blocks: Vec<NonNull<u8>>,
     free: Vec<Buffer>,
     /// How many buffers serve for receiving, and how many may.
@@ -67,13 +61,10 @@ impl Packets {
         let mut packets = Packets::default();
         packets.size = offer.limits().max_packet;
         packets.inject_below = if offer.quirks.durable_inject { offer.inject_size + 1 } else { 0 };
-        (packets.window, packets.most_unconfirmed) = match offer.quirks.hoards {
-            true => (2, CONFIRM_EVERY),
-            false => (offer.window(), usize::MAX),
-        };
+        packets.is_paced = offer.quirks.hoards;
         packets.least_receives = offer.quirks.min_receives;
         // Some of the queue is left for bulk receives.
-        let depth = (3 * offer.depths.1).div_ceil(4);
+        let depth = if offer.quirks.hoards { usize::MAX } else { (3 * offer.depths.1).div_ceil(4) };
         packets.most_receives = depth.min(FLOOD_BYTES / packets.size);
         packets
     }
@@ -143,7 +134,7 @@ impl OfiDriver {
     pub fn repost_receives(&mut self) -> Result<()> {
         let Packets { receives, least_receives, spent, free, .. } = &mut self.packets;
         if spent.len() == *receives {
-            let more = *receives;
+            let more = if self.port.offer().quirks.hoards { usize::MAX } else { *receives };
             self.add_receives(more)?;
         } else if receives > least_receives && spent.len() <= *receives / 4 {
             // Fewer stay in the cache.
@@ -170,8 +161,13 @@ impl OfiDriver {
 
     #[inline]
     pub fn packet_arrived(&mut self, buffer: Buffer, result: Result<usize>) {
-        match result {
-            Ok(len) => self.ready.push_back(Ready::Packet(buffer, len.min(self.packets.size))),
+        // SAFETY: the provider has filled this much of the buffer, and is done with it.
+        let bytes = |len: usize| unsafe { std::slice::from_raw_parts(buffer.start.as_ptr(), len) };
+        match result.map(|len| len.min(self.packets.size)) {
+            Ok(len) if self.packets.is_paced && self.take_signal(bytes(len)) => {
+                self.packets.spent.push(buffer)
+            }
+            Ok(len) => self.ready.push_back(Ready::Packet(buffer, len)),
             // Its sender died midway, which the core hears from the roster.
             Err(_) => self.packets.spent.push(buffer),
         }
@@ -181,7 +177,7 @@ impl OfiDriver {
     pub fn reserve_packet(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
         assert!(len <= self.packets.size, "a packet is over the limit");
         let link = &self.links[peer.0 as usize];
-        if link.packets >= self.packets.window {
+        if link.packets >= self.window || link.pace.is_exhausted() {
             return None;
         }
         if let Some(buffer) = link.reserved {
@@ -211,20 +207,22 @@ impl OfiDriver {
     /// Hands a packet to the provider, and says whether that is the end of our turn with it.
     #[inline]
     fn offer_packet(&mut self, peer: Peer, buffer: Buffer, len: usize) -> bool {
-        let Link { destination: to, unconfirmed, packets_only, .. } = *self.link(peer);
-        let confirmed = unconfirmed == self.packets.most_unconfirmed && !packets_only;
-        let injected = len < self.packets.inject_below && !confirmed;
+        let to = self.link(peer).destination;
+        let injected = len < self.packets.inject_below;
         // SAFETY: the buffer holds `len` bytes, and a record keeps it from other uses.
         let taken = unsafe {
             if injected {
                 self.port.inject(NonNull::slice_from_raw_parts(buffer.start, len).as_ref(), to)
             } else {
-                let request = if confirmed { Request::Deliver } else { Request::Send };
-                self.post_to(peer, &request(buffer.span(len)), Operation::Packet(peer, buffer))
+                self.post_to(
+                    peer,
+                    &Request::Send(buffer.span(len)),
+                    Operation::Packet(peer, buffer),
+                )
             }
         };
-        if let Ok(true) = taken {
-            self.link(peer).unconfirmed = if confirmed { 0 } else { unconfirmed + 1 };
+        if self.packets.is_paced && matches!(taken, Ok(true)) {
+            self.pace_packet(peer);
         }
         match taken {
             Ok(true) if injected => self.packet_left(peer, buffer, Ok(())),

@@ -11,6 +11,7 @@ use crate::bell::Rope;
 use crate::driver::{OfiDriver, Ready};
 use crate::janitor;
 use crate::operations::Operation;
+use crate::pacing::Pace;
 use crate::packets::Buffer;
 use crate::request::Request;
 use crate::transfers::Writes;
@@ -29,15 +30,12 @@ pub struct Link {
     pub destination: sys::fi_addr_t,
     pub address: Address,
     pub rope: Option<Rope>,
-    /// Whether anything but an injected packet would crash the provider.
-    pub packets_only: bool,
     pub reserved: Option<Buffer>,
     /// Committed packets, with their lengths, that the provider has not taken yet.
     pub backlog: VecDeque<(Buffer, usize)>,
     /// Packets in the backlog or in flight.
     pub packets: usize,
-    /// Packets that the provider has taken since the last whose delivery we await.
-    pub unconfirmed: usize,
+    pub pace: Pace,
     /// Transfers in flight, and how many of them are one-sided.
     pub transfers: usize,
     pub one_sided: usize,
@@ -64,13 +62,11 @@ impl OfiDriver {
             state: State::Open,
             destination: self.port.domain.addresses.lock().acquire(&address)?,
             rope: Rope::new(&address.name, address.bell),
-            packets_only: self.port.offer().quirks.packets_to_siblings
-                && janitor::are_siblings(&self.port.address.name, &address.name),
+            pace: Pace::new(&address),
             address,
             reserved: None,
             backlog: VecDeque::new(),
             packets: 0,
-            unconfirmed: 0,
             transfers: 0,
             one_sided: 0,
             writes: Writes::default(),
@@ -124,6 +120,7 @@ impl OfiDriver {
     pub fn remove_peer(&mut self, peer: Peer) {
         self.link(peer).state = State::Disconnected;
         self.link(peer).rope = None;
+        self.forget_signals(peer);
         self.drop_backlog(peer);
         if let Some(buffer) = self.link(peer).reserved.take() {
             self.packets.recycle(buffer);

@@ -187,9 +187,6 @@ impl Port {
                 Request::Send(s) => {
                     call!(tx, msg.sendmsg(tx, message!(fi_msg, s, s.vector()), REUSABLE))
                 }
-                Request::Deliver(s) => {
-                    call!(tx, msg.sendmsg(tx, message!(fi_msg, s, s.vector()), VISIBLE))
-                }
                 Request::Receive(s) => {
                     call!(rx, msg.recv(rx, s.buffer(), s.len, s.descriptor(), anyone, context))
                 }

@@ -33,7 +33,7 @@ pub struct Quirks {
     pub early_bulk: u8,
     /// `fi_inject` hands the packet over before it returns.
     pub durable_inject: bool,
-    /// It spends 32 KiB on each packet that finds no receive, and takes any number of them.
+    /// It takes any number of receives, and spends 32 KiB on each packet that finds none.
     pub hoards: bool,
     /// Anything but a packet between two contexts of one process can crash it.
     pub packets_to_siblings: bool,

@@ -45,8 +45,6 @@ pub struct Target {
 #[derive(Clone, Copy)]
 pub enum Request {
     Send(Span),
-    /// A send that is complete only once it has found its receive.
-    Deliver(Span),
     Receive(Span),
     SendTagged(Span, u64),
     ReceiveTagged(Span, u64),
@@ -71,7 +69,6 @@ impl Request {
             Request::Receive(_) | Request::ReceiveTagged(..) => None,
             Request::Read(..) => Some(0),
             Request::Send(span)
-            | Request::Deliver(span)
             | Request::SendTagged(span, _)
             | Request::Write(span, _)
             | Request::Atomic { operands: span, .. } => Some(span.len),

@@ -68,9 +68,7 @@ impl Strict {
     #[inline(never)]
     pub fn admit(&mut self, request: &Request, context: *mut sys::fi_context2) -> Result<bool> {
         match *request {
-            Request::Send(span) | Request::Deliver(span) | Request::SendTagged(span, _) => {
-                self.check(span, sys::FI_SEND)?
-            }
+            Request::Send(span) | Request::SendTagged(span, _) => self.check(span, sys::FI_SEND)?,
             Request::Receive(span) | Request::ReceiveTagged(span, _) => {
                 self.check(span, sys::FI_RECV)?;
             }

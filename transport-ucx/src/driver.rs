@@ -191,7 +191,9 @@ impl UcxDriver {
                 Work::Packet(buffer) => self.packet_left(peer, buffer, status),
                 Work::Arrival(packet) if status == UCS_OK => {
                     self.mailbox.open().deliver_copy(&packet);
-                    return self.next_packet();
+                    if let Some(packet) = self.next_packet() {
+                        return Some(packet);
+                    }
                 }
                 Work::Arrival(_) => {}
                 Work::Transfer { token, .. } if status == UCS_OK => {

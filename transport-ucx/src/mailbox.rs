@@ -69,9 +69,12 @@ impl Mail {
         })
     }
 
+    /// Takes in what a greeting held, if that was anything.
     pub fn deliver_copy(&mut self, packet: &[u8]) {
-        let bytes = self.copy(packet);
-        self.arrivals.push_back(Arrival { bytes, borrowed: false });
+        if !packet.is_empty() {
+            let bytes = self.copy(packet);
+            self.arrivals.push_back(Arrival { bytes, borrowed: false });
+        }
     }
 
     #[inline]

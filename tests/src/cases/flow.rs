@@ -15,6 +15,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(remote_completion_waits_for_the_consumer),
         case!(each_operation_completes_once),
         case!(handlers_start_operations),
+        case!(a_route_changes_in_the_middle_of_a_packet),
         case!(a_wait_with_a_deadline_returns),
     ]
 }
@@ -59,6 +60,26 @@ fn a_flood_ends_in_busy_and_holds_up_nothing<T: Transport>(t: &mut T, w: &World<
         mailbox.completion(t)?.1?;
         t.send_immediate(w.next(), DATA, &sent.to_le_bytes(), &[])?;
     }
+    Ok(())
+}
+
+fn a_route_changes_in_the_middle_of_a_packet<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    let (mailbox, counter) = (Mailbox::open(t, &[])?, t.counter());
+    w.greet(t)?;
+    t.on_message(DATA, move |ops, message| {
+        ops.complete(counter.into(), Ok(Done::default()));
+        if message.header == 2u64.to_le_bytes() {
+            ops.set_dispatch(DATA, Some(mailbox.0.id())).unwrap();
+        }
+    })?;
+    w.barrier(t)?;
+    t.begin_batch();
+    (0..10).try_for_each(|number| tell(t, w.next(), number))?;
+    t.end_batch();
+    for number in 3..10 {
+        assert_eq!(mailbox.message(t)?.number(), number);
+    }
+    assert_eq!(t.count(counter).successes, 3);
     Ok(())
 }
 

@@ -34,6 +34,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(remote_memory),
         case!(teams).ranks(4),
         case!(a_flood_waits_for_room),
+        case!(awaited_sends_share_packets),
         case!(waiting_futures_sleep_and_wake),
         case!(a_handle_serves_threads_and_handlers),
         case!(a_reactor_allocates_nothing),
@@ -44,6 +45,27 @@ pub fn sibling<T: Transport>(t: &T) -> Result<T> {
     let mut sibling = t.sibling(Capabilities::all())?;
     sibling.set_timeout(t.timeout());
     Ok(sibling)
+}
+
+fn awaited_sends_share_packets<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
+    let (reactor, limit) = (Reactor::new(sibling(t)?), patience(t));
+    let (own, packets) = (reactor.endpoint(), || reactor.with(|t| t.stats().packets_sent));
+    let burst = |count: u64| {
+        reactor.block_on(reactor.timeout(limit, async {
+            for number in 0..count {
+                reactor.send_immediate(own, DATA, &number.to_le_bytes(), &[]).await?;
+            }
+            for number in 0..count {
+                assert_eq!(reactor.next_message(DATA).await?.header(), number.to_le_bytes());
+            }
+            Result::<()>::Ok(())
+        }))
+    };
+    burst(1)??;
+    let before = packets();
+    burst(40)??;
+    assert!(packets() - before <= 8, "40 messages took {} packets", packets() - before);
+    Ok(reactor.close()?)
 }
 
 pub fn patience(t: &impl Transport) -> Duration {

@@ -11,6 +11,7 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(many_at_once_beside_user_traffic).ranks(3),
         case!(teams_started_in_different_orders).ranks(3),
         case!(started_inside_a_handler).ranks(3),
+        case!(a_root_that_runs_ahead_is_held_back).ranks(3),
     ]
 }
 
@@ -50,6 +51,39 @@ fn teams_started_in_different_orders<T: Transport>(t: &mut T, w: &World<T>) -> C
     let tickets = (0..4000).map(|n| broadcast(n).start(t)).collect::<Checked<Vec<_>>>()?;
     urgent.barrier(t)?;
     (0..).zip(tickets).for_each(|(n, ticket)| broadcast(n).check(t.wait_ticket(ticket)));
+    Ok(())
+}
+
+/// Rank 1 waits for rank 2 in one team, while rank 0 broadcasts to it in another.
+fn a_root_that_runs_ahead_is_held_back<T: Transport>(t: &mut T, w: &World<T>) -> Checked {
+    const LEN: usize = 800;
+    /// Twice what the budget of the collectives holds.
+    const COUNT: usize = (4 << 20) / LEN;
+    let world = Team::world(t)?;
+    let flooded = world.split(t, (w.rank() != 2).then_some(0), 0)?;
+    let waiting = world.split(t, (w.rank() != 0).then_some(0), 0)?;
+    let (mailbox, mut data) = (Mailbox::open(t, &[DATA])?, [0u8; LEN]);
+    // On one host, these set up the way that takes no credit.
+    for team in flooded.iter().chain(&waiting) {
+        (0..20).try_for_each(|_| team.barrier(t))?;
+    }
+    if w.rank() == 2 {
+        std::thread::sleep(Duration::from_millis(200));
+        mailbox.assert_quiet(t);
+    }
+    waiting.map_or(Ok(()), |team| team.barrier(t))?;
+    if let Some(team) = flooded {
+        for number in 0..COUNT {
+            data.fill(if w.rank() == 0 { number as u8 } else { 0 });
+            team.broadcast(t, 0, &mut data)?;
+            assert_eq!(data, [number as u8; LEN]);
+        }
+    }
+    match w.rank() {
+        0 => tell(t, 2, 0)?,
+        2 => mailbox.expect_numbered(t, 1)?,
+        _ => {}
+    }
     Ok(())
 }
 

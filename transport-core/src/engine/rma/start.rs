@@ -9,7 +9,7 @@ use crate::engine::link::{Admitted, LinkId};
 use crate::engine::operation::Role;
 use crate::engine::send::check_immediate;
 use crate::memory::{Handling, Span, copy_bytes};
-use crate::region::{Extent, Use};
+use crate::region::{Extent, Use, stale};
 use crate::{
     Atomic, AtomicOp, AtomicVector, Buffer, Layout, Level, Notify, Protocol, RegionHandle, Remote,
     Result, Signal, Start, Started, Traffic, error,
@@ -312,6 +312,11 @@ impl Engine {
         if let Admitted::Now(link) = admitted {
             self.check_owner(link, &at.region)?;
             signal.map_or(Ok(()), |signal| self.check_owner(link, &signal.region))?;
+            // Word of its freeing may still be on its way from this process to itself.
+            if at.endpoint.process() == self.endpoint.process() {
+                let own = self.job.0.directory.find(at.region.id);
+                own.filter(|region| region.memory.is_live()).ok_or_else(stale)?;
+            }
         }
         Ok(admitted)
     }
