@@ -11,7 +11,7 @@ pub fn backends() -> Vec<Backend> {
         Backend::new("shm"),
         Backend::new("auto"),
         Backend::new("ofi:tcp"),
-        // libfabric 1.17 takes spin locks in shared memory, which a killed process may hold.
+        // It takes locks in shared memory, which a killed process may hold. `ofi` does not pick it then.
         Backend::new("ofi:shm").lacks(Needs::SURVIVAL),
         Backend::new("ofi:sockets"),
         Backend::new("ofi:udp;ofi_rxd"),
