@@ -213,7 +213,8 @@ impl Kept {
             for (communicator, barrier) in self.communicators.iter().zip(&mut barriers) {
                 call!(MPI_Ibarrier(communicator.0, barrier))?;
             }
-            let mut discarded = Vec::new();
+            // After an error, MPI may still write to what is in it.
+            let mut discarded = std::mem::ManuallyDrop::new(Vec::new());
             loop {
                 let everyone_is_here = test_all(&mut barriers)?;
                 for communicator in &self.communicators {

@@ -46,6 +46,8 @@ pub struct OfiDriver {
     /// Failed peers, held back until what they sent has been delivered.
     pub failures: Vec<(Peer, Error)>,
     pub signals: Vec<Signal>,
+    /// Those for contexts that are not connected here.
+    pub parked_signals: Vec<Signal>,
     /// Whether a transfer has been told to retry since the last poll.
     refused: bool,
     pub transfers_ended: u64,
@@ -70,6 +72,7 @@ impl OfiDriver {
             ready: VecDeque::new(),
             failures: Vec::new(),
             signals: Vec::new(),
+            parked_signals: Vec::new(),
             refused: false,
             transfers_ended: 0,
             has_lost_peer: false,

@@ -16,7 +16,7 @@ use crate::peers::State;
 const ASK_EVERY: usize = 32;
 const MOST_UNREAD: usize = 3 * ASK_EVERY;
 /// A context that asks is soon connected here, unless it has died.
-const MOST_SIGNALS: usize = 4096;
+const MOST_PARKED: usize = 4096;
 
 const QUESTION: [u8; 4] = *b"ofi?";
 const ANSWER: [u8; 4] = *b"ofi!";
@@ -62,7 +62,6 @@ impl OfiDriver {
         let Some((&kind, id)) = packet.split_first_chunk() else { return false };
         match (kind, id.try_into().map(u64::from_ne_bytes)) {
             (QUESTION, Ok(id)) => {
-                self.signals.drain(..self.signals.len().saturating_sub(MOST_SIGNALS));
                 self.signals.push(Signal(ANSWER, id));
             }
             (ANSWER, Ok(id)) => {
@@ -79,10 +78,12 @@ impl OfiDriver {
     pub fn send_signals(&mut self) {
         let mut packet = [0; 12];
         packet[4..].copy_from_slice(&id_of(&self.port.address).to_ne_bytes());
+        self.parked_signals.drain(..self.parked_signals.len().saturating_sub(MOST_PARKED));
         self.signals.retain(|&Signal(kind, id)| {
             packet[..4].copy_from_slice(&kind);
             let Some((_, link)) = self.links.iter().find(|(_, link)| link.pace.id == id) else {
-                return true;
+                self.parked_signals.push(Signal(kind, id));
+                return false;
             };
             // The next packet meets any fault too, and reports it.
             link.state == State::Open
@@ -90,8 +91,8 @@ impl OfiDriver {
         });
     }
 
-    pub fn forget_signals(&mut self, peer: Peer) {
-        let gone = self.links[peer.0 as usize].pace.id;
-        self.signals.retain(|&Signal(_, id)| id != gone);
+    /// Has the next poll answer what a new peer asked before it was connected here.
+    pub fn unpark_signals(&mut self, pace: &Pace) {
+        self.signals.extend(self.parked_signals.extract_if(.., |Signal(_, id)| *id == pace.id));
     }
 }

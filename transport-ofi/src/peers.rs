@@ -72,6 +72,7 @@ impl OfiDriver {
             writes: Writes::default(),
             segmented: None,
         };
+        self.unpark_signals(&link.pace);
         Ok(Peer(self.links.insert(link) as u32))
     }
 
@@ -120,7 +121,7 @@ impl OfiDriver {
     pub fn remove_peer(&mut self, peer: Peer) {
         self.link(peer).state = State::Disconnected;
         self.link(peer).rope = None;
-        self.forget_signals(peer);
+
         self.drop_backlog(peer);
         if let Some(buffer) = self.link(peer).reserved.take() {
             self.packets.recycle(buffer);

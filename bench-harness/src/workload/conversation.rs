@@ -17,6 +17,10 @@ pub(super) struct Conversation<R> {
 impl<R: Route> Conversation<R> {
     #[inline]
     async fn await_sends<T: Transport>(&mut self, caller: &Caller<'_, T>) -> Result<()> {
+        let batches = self.outbox.count > 1;
+        if let (Caller::Static(reactor), true) = (caller, batches) {
+            reactor.with(|t| t.begin_batch());
+        }
         for index in 0..self.outbox.count {
             if self.route.copies(self.outbox.len()) {
                 self.route.await_copy(caller, self.outbox.borrow(index)).await?;
@@ -24,6 +28,9 @@ impl<R: Route> Conversation<R> {
                 let source = self.outbox.lend(index).unwrap_or_default();
                 self.outbox.restore(self.route.await_send(caller, source).await?.buffer);
             }
+        }
+        if let (Caller::Static(reactor), true) = (caller, batches) {
+            reactor.with(|t| t.end_batch());
         }
         Ok(())
     }

@@ -34,9 +34,12 @@ pub fn cases<T: Transport>() -> Vec<Case<T>> {
         case!(remote_memory),
         case!(teams).ranks(4),
         case!(a_flood_waits_for_room),
-        case!(awaited_sends_share_packets),
+        case!(messages_that_a_task_keeps_hold_their_credit),
+        case!(a_batch_of_awaited_sends_shares_packets),
         case!(waiting_futures_sleep_and_wake),
         case!(a_handle_serves_threads_and_handlers),
+        case!(a_busy_handle_keeps_time),
+        case!(a_panic_in_with_loses_no_wake_up),
         case!(a_reactor_allocates_nothing),
     ]
 }
@@ -47,14 +50,16 @@ pub fn sibling<T: Transport>(t: &T) -> Result<T> {
     Ok(sibling)
 }
 
-fn awaited_sends_share_packets<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
+fn a_batch_of_awaited_sends_shares_packets<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
     let (reactor, limit) = (Reactor::new(sibling(t)?), patience(t));
     let (own, packets) = (reactor.endpoint(), || reactor.with(|t| t.stats().packets_sent));
     let burst = |count: u64| {
         reactor.block_on(reactor.timeout(limit, async {
+            reactor.with(|t| t.begin_batch());
             for number in 0..count {
                 reactor.send_immediate(own, DATA, &number.to_le_bytes(), &[]).await?;
             }
+            reactor.with(|t| t.end_batch());
             for number in 0..count {
                 assert_eq!(reactor.next_message(DATA).await?.header(), number.to_le_bytes());
             }
@@ -65,6 +70,18 @@ fn awaited_sends_share_packets<T: Transport>(t: &mut T, _: &World<T>) -> Checked
     let before = packets();
     burst(40)??;
     assert!(packets() - before <= 8, "40 messages took {} packets", packets() - before);
+    Ok(reactor.close()?)
+}
+
+fn messages_that_a_task_keeps_hold_their_credit<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
+    let (reactor, limit) = (Reactor::new(sibling(t)?), patience(t));
+    let (own, mut kept) = (reactor.endpoint(), Vec::new());
+    while reactor.with(|t| t.send_immediate(own, DATA, &[], &[0; 800])).is_ok() {
+        kept.push(reactor.block_on(reactor.timeout(limit, reactor.next_message(DATA)))??);
+        assert!(kept.len() * 800 < 3 << 20, "the sender is never busy");
+    }
+    assert!(kept.len() * 800 > 1 << 20, "only {} were taken", kept.len());
+    drop(kept);
     Ok(reactor.close()?)
 }
 
@@ -272,6 +289,40 @@ fn waiting_futures_sleep_and_wake<T: Transport>(t: &mut T, _: &World<T>) -> Chec
     let handle = Handle::spawn(reactor.into_inner())?;
     block_on(body(&handle))?;
     Ok(handle.close()?)
+}
+
+fn a_busy_handle_keeps_time<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
+    let handle = Handle::spawn(sibling(t)?)?;
+    let never = || handle.timeout(Duration::from_millis(50), std::future::pending::<()>());
+    thread::scope(|threads| {
+        let waiter = threads.spawn(|| block_on(never()));
+        // Long enough for the waiter to have gone to sleep.
+        thread::sleep(Duration::from_millis(20));
+        while !waiter.is_finished() {
+            handle.with(|_| ());
+        }
+        assert_fails(waiter.join().unwrap(), ErrorKind::TimedOut);
+    });
+    Ok(handle.close()?)
+}
+
+fn a_panic_in_with_loses_no_wake_up<T: Transport>(t: &mut T, _: &World<T>) -> Checked {
+    let handle = Handle::spawn(sibling(t)?)?;
+    let to = handle.endpoint();
+    let mut receive = pin!(handle.receive_tagged(Pattern::ANY, vec![0; 8]));
+    let panics = |t: &mut T| {
+        t.advance();
+        // Without the hook, which would print it.
+        std::panic::resume_unwind(Box::new(()))
+    };
+    thread::scope(|threads| {
+        let waiter = threads.spawn(|| block_on(&mut receive));
+        thread::sleep(Duration::from_millis(20));
+        assert!(threads.spawn(|| handle.with::<()>(panics)).join().is_err());
+        t.send_tagged_wait(to, 7, vec![1], Level::Remote)?;
+        assert_eq!(waiter.join().unwrap()?.tag, 7);
+        Ok(())
+    })
 }
 
 fn a_handle_serves_threads_and_handlers<T: Transport>(t: &mut T, w: &World<T>) -> Checked {

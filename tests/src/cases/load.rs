@@ -151,6 +151,8 @@ fn the_steady_state_allocates_nothing<T: Transport>(t: &mut T, w: &World<T>) -> 
 
 /// Runs `step` a thousand times, and asserts that memory grows no more after the first tenth.
 fn assert_flat<T: Transport>(t: &mut T, mut step: impl FnMut(&mut T, u64) -> Checked) -> Checked {
+    // What a context opens when it first sleeps is no growth.
+    t.descriptor()?;
     (0..100).try_for_each(|index| step(t, index))?;
     let before = (descriptors(), resident_bytes());
     (100..1000).try_for_each(|index| step(t, index))?;

@@ -97,9 +97,11 @@ impl Engine {
         if !self.links[link].is_busy(traffic) {
             return Ok(Started::Done(Done::default()));
         }
-        tracing::trace!(%peer, ?traffic, "waiting for room");
-        self.links[link].credits.waiters.push((traffic, notify));
-        self.attend(link);
+        if notify != Notify::None {
+            tracing::trace!(%peer, ?traffic, "waiting for room");
+            self.links[link].credits.waiters.push((traffic, notify));
+            self.attend(link);
+        }
         Ok(Started::Pending)
     }
 

@@ -121,6 +121,8 @@ impl<T: Transport> Hub<T> {
             }
             locked.asleep.set(false);
             if locked.advanced.take() {
+                // Callers that never wait advance without looking at the time.
+                locked.state.cue(Cue::Time);
                 drop(locked);
                 self.alarm.sleep(false, Some(look));
                 look = LONGEST_LOOK.min(2 * look);

@@ -1,6 +1,7 @@
 //! The handler that keeps completions and active messages for futures.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -15,7 +16,7 @@ const SPARES: usize = 256;
 const SPARE_ROOM: usize = 64;
 
 /// An active message that no handler has seen. Until it is [accepted](super::Futures::accept) or
-/// dropped, it counts against its sender's budget and is not remotely complete.
+/// dropped, it is not remotely complete, and all but a few count against their senders' budgets.
 #[derive(Debug)]
 pub struct Incoming(Box<Stored>);
 
@@ -29,6 +30,8 @@ struct Stored {
     held: Option<Held>,
     /// `None` for an inline payload.
     token: Option<Token>,
+    /// Lets the intake count the messages that are out, even those that are dropped.
+    census: Arc<()>,
 }
 
 impl Incoming {
@@ -59,6 +62,7 @@ pub(super) struct Intake {
     pub(super) completions: Vec<(u64, Outcome)>,
     messages: FxHashMap<Dispatch, VecDeque<Incoming>>,
     spares: Vec<Incoming>,
+    census: Arc<()>,
     copies: Copies,
 }
 
@@ -111,7 +115,7 @@ impl Intake {
         if message.0.bytes.capacity() > SPARE_ROOM {
             self.copies.recycle(std::mem::take(&mut message.0.bytes));
         }
-        if self.spares.len() < SPARES {
+        if self.spares.len() < SPARES && Arc::ptr_eq(&message.0.census, &self.census) {
             message.0.bytes.clear();
             self.spares.push(message);
         }
@@ -121,7 +125,10 @@ impl Intake {
 impl Handler for Intake {
     fn message(&mut self, ops: &mut dyn Ops, message: Message<'_>) {
         let Message { origin, dispatch, header, body, receipt } = message;
-        let mut incoming = self.spares.pop().unwrap_or_else(|| Incoming(Box::default()));
+        let others = Arc::strong_count(&self.census) - 1 - self.spares.len();
+        let new =
+            || Incoming(Box::new(Stored { census: self.census.clone(), ..Stored::default() }));
+        let mut incoming = self.spares.pop().unwrap_or_else(new);
         let (stored, queue) = (&mut *incoming.0, self.messages.entry(dispatch).or_default());
         let inline = body.inline().unwrap_or_default();
         let len = header.len() + inline.len();
@@ -133,7 +140,7 @@ impl Handler for Intake {
         stored.bytes.extend_from_slice(inline);
         (stored.origin, stored.header_len) = (origin, header.len());
         match body {
-            Body::Inline(_) => stored.held = receipt.hold_unless_slight(ops, len, queue.len()),
+            Body::Inline(_) => stored.held = receipt.hold_unless_slight(ops, len, others),
             Body::Deferred(token) => stored.token = Some(token),
         }
         queue.push_back(incoming);

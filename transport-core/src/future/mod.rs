@@ -35,6 +35,8 @@ mod steps;
 mod waiter;
 mod watcher;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 pub use dynamic::AsyncTransport;
 pub use handle::{Handle, Shared};
 pub use intake::Incoming;
@@ -88,9 +90,12 @@ impl<H: Host> Futures<H> {
     /// Lends the context, to install handlers, make teams or do anything else that is no future.
     pub fn with<R>(&self, lent: impl FnOnce(&mut H::Transport) -> R) -> R {
         let state = self.host.lock();
-        let result = state.lend(lent);
-        self.host.settle(&state, state::Seat::None);
-        result
+        let result = catch_unwind(AssertUnwindSafe(|| state.lend(lent)));
+        // Even after a panic: the context may have been prepared for sleep, and be so no longer.
+        if !state.is_lent() {
+            self.host.settle(&state, state::Seat::None);
+        }
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 

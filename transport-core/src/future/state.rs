@@ -52,8 +52,6 @@ pub struct State<T> {
     unread: Cell<bool>,
     /// Whether a future has sent a message since the last turn.
     has_sent: Cell<bool>,
-    /// Whether the messages after that one are being batched.
-    is_batching: Cell<bool>,
 }
 
 impl<T: Transport> State<T> {
@@ -67,14 +65,12 @@ impl<T: Transport> State<T> {
             stirred: Cell::new(false),
             unread: Cell::new(false),
             has_sent: Cell::new(false),
-            is_batching: Cell::new(false),
         }
     }
 
     /// Gives the context back. Messages that wait for `next_message` are discarded.
     pub(super) fn into_transport(self) -> T {
         self.tidy();
-        self.push();
         let mut transport = self.transport.into_inner();
         transport.remove_handler(self.intake.id());
         transport
@@ -95,7 +91,6 @@ impl<T: Transport> State<T> {
     pub(super) fn lend<R>(&self, lent: impl FnOnce(&mut T) -> R) -> R {
         self.stirred.set(true);
         self.unread.set(true);
-        self.push();
         let result = lent(&mut self.transport());
         self.unread.set(!self.seats.borrow().is_empty());
         self.read_news();
@@ -106,7 +101,6 @@ impl<T: Transport> State<T> {
     #[inline]
     pub(super) fn turn(&self) -> bool {
         self.has_sent.set(false);
-        self.is_batching.set(false);
         let unread = self.unread.replace(true);
         let worked = self.transport().advance() | unread;
         self.unread.set(false);
@@ -186,19 +180,14 @@ impl<T: Transport> State<T> {
     /// Sends what waits for a packet to share, as no `advance` may be coming.
     #[inline]
     pub(super) fn push(&self) {
-        match self.is_batching.take() {
-            true => self.transport().end_batch(),
-            false => self.transport().expedite(),
-        }
+        self.transport().expedite();
     }
 
     /// A lone message is likely to be awaited at the far end; those that follow it share packets.
     #[inline]
-    pub(super) fn note_send(&self) {
+    pub(super) fn push_if_first(&self) {
         if !self.has_sent.replace(true) {
             self.push();
-        } else if !self.is_batching.replace(true) {
-            self.transport().begin_batch();
         }
     }
 

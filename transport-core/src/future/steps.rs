@@ -125,7 +125,7 @@ impl<T: Transport, C: Cargo, F: FnMut(&mut T, C, Notify) -> Start> Step<T> for T
                 Err(failed) if !asks && failed.error.is_busy() => self.cargo.restore(failed.buffer),
                 start => {
                     if self.room.1 != Traffic::Rma {
-                        state.note_send();
+                        state.push_if_first();
                     }
                     return state.seat_if_pending(seat, start);
                 }

@@ -39,8 +39,9 @@ impl Owner {
     /// The memory, if it may have other parts elsewhere.
     #[inline(always)]
     pub(super) fn block(&self) -> Option<&Block> {
+        let block = Some(self.0).filter(|block| block.is_aligned())?;
         // SAFETY: only the pointer of an `Arc` is aligned, and this holds one of its counts.
-        self.0.is_aligned().then(|| unsafe { self.0.as_ref() })
+        Some(unsafe { block.as_ref() })
     }
 
     #[inline(always)]

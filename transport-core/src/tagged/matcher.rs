@@ -1,5 +1,7 @@
 //! The handler that brings messages and receives together.
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use slab::Slab;
 
 use super::lease::Orphan;
@@ -130,9 +132,9 @@ impl Matcher {
         f: impl FnOnce(&mut Matcher, &mut O) -> R,
     ) -> Option<R> {
         let mut matcher = ops.borrow_matcher()?;
-        let result = f(&mut matcher, ops);
+        let result = catch_unwind(AssertUnwindSafe(|| f(&mut matcher, ops)));
         ops.return_matcher(matcher);
-        Some(result)
+        Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
     }
 
     /// Calls `f` with the matcher, if the context may receive.

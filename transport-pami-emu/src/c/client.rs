@@ -49,6 +49,11 @@ functions! {
         let created = unsafe { Client::create_unprotected(name.to_bytes(), Client::default_options()) };
         // Programs print only the code, which would not tell a user what to install or set.
         let created = created.inspect_err(|error| eprintln!("PAMI_Client_create: {error}"))?;
+        if created.job().info().backend == "mpi" {
+            // MPI is finalised by an exit handler, and those that are registered later run first.
+            // SAFETY: the function takes nothing, and this library stays loaded.
+            unsafe { libc::atexit(leave_jobs) };
+        }
         let entry = Entry {
             regions: RwLock::default(),
             world: GEOMETRIES.insert(created.world().clone()),

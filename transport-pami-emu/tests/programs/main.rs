@@ -121,6 +121,18 @@ fn progress_on_cold_connections() {
 }
 
 #[test]
+#[cfg(feature = "mpi")]
+fn an_exit_flushes_before_mpi_ends() {
+    let program = Program::build("tests/programs/progress.c");
+    let launcher = transport_mpi::launcher(2).unwrap();
+    let mut command = Command::new("timeout");
+    command.arg("120").arg(launcher.get_program()).args(launcher.get_args());
+    command.envs(launcher.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    command.arg(&program.path).arg("exit_flushes").env("TRANSPORT_BACKEND", "mpi");
+    assert_passed(&output_of(&mut command), 2);
+}
+
+#[test]
 fn threads_from_cplusplus() {
     Program::build("tests/programs/threads.cpp").passes(2, &[]);
 }

@@ -82,6 +82,25 @@ fn a_collective_gives_its_buffer_back() -> Result<()> {
 }
 
 #[test]
+fn counts_that_do_not_suit_a_collective_are_refused() -> Result<()> {
+    let client = Client::create_with("counts", alone())?;
+    let (mut context, byte) = (open(&client)?, Type::of(Element::Byte));
+    for (kind, counts, expected) in [
+        (Kind::Allgather, Counts::Each(0, usize::MAX), ErrorKind::Invalid),
+        (Kind::Broadcast(0.into()), Counts::Listed(vec![(2, 2)]), ErrorKind::Invalid),
+        (Kind::Allgatherv, Counts::Listed(vec![(1, 0)]), ErrorKind::Mismatch),
+    ] {
+        let buffer = Buffer::from(vec![1, 2]).freeze();
+        let send = Some(Side { buffer, origin: 0, ty: byte.clone(), counts: Counts::One(2) });
+        let recv = Some(Side { buffer: vec![9; 4].into(), origin: 0, ty: byte.clone(), counts });
+        let xfer = Xfer { kind, send, recv };
+        let refused = context.scope(|pami| pami.collective(client.world(), xfer, Event::NONE));
+        assert_eq!(refused.unwrap_err().error.kind(), expected);
+    }
+    Ok(())
+}
+
+#[test]
 fn posted_work_wakes_a_context_that_is_locked() -> Result<()> {
     let client = Client::create_with("work", alone())?;
     let (shared, (tell, told)) = (SharedContext::from(open(&client)?), channel());

@@ -199,9 +199,12 @@ impl Engine {
     #[inline]
     fn read_note(&mut self, ops: &mut dyn Ops, id: NeighbourId, slot: usize) -> bool {
         let neighbour = self.neighbours.get(id);
-        let Some(note) = neighbour.slate.as_mut().and_then(|slate| slate.note(slot)) else {
+        let Some(mut note) = neighbour.slate.as_mut().and_then(|slate| slate.note(slot)) else {
             return false;
         };
+        if !neighbour.is_open {
+            note.close_behind();
+        }
         let Label { team, signature, .. } = note.label();
         let (header, mut copy) =
             (Header::new(team, note.sequence(), signature), std::mem::take(&mut self.note_copy));
@@ -226,7 +229,7 @@ impl Engine {
     fn close_slate(&mut self, ops: &mut dyn Ops, id: NeighbourId) {
         self.neighbours.get(id).is_open = false;
         for slot in 0..SLOTS {
-            while self.neighbours.get(id).slate.as_mut().is_some_and(|slate| !slate.close(slot)) {
+            if self.neighbours.get(id).slate.as_mut().is_some_and(|slate| !slate.close(slot)) {
                 self.read_note(ops, id, slot);
             }
         }

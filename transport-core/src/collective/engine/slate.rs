@@ -167,7 +167,7 @@ impl Slate {
     pub(super) fn note(&mut self, slot: usize) -> Option<Note<'_>> {
         let stamp = self.stamp(self.first_slot + slot).load(Acquire);
         sequence_of(stamp)?;
-        Some(Note { slate: self, slot, stamp })
+        Some(Note { slate: self, slot, stamp, then: OPEN })
     }
 
     /// The one of our slots that holds this note.
@@ -207,9 +207,16 @@ pub(super) struct Note<'a> {
     slate: &'a mut Slate,
     slot: usize,
     stamp: u64,
+    /// What the slot becomes.
+    then: u64,
 }
 
 impl Note<'_> {
+    /// Has the slot closed afterwards, so that its writer cannot fill it again first.
+    pub(super) fn close_behind(&mut self) {
+        self.then = CLOSED;
+    }
+
     /// Its collective's number.
     pub(super) fn sequence(&self) -> u64 {
         sequence_of(self.stamp).unwrap_or_default()
@@ -239,7 +246,7 @@ impl Drop for Note<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.slate.loose_sheets |= u8::from(self.sheet() >= FIXED_SHEETS) << self.sheet();
-        self.slate.open(self.slot);
+        self.slate.stamp(self.slate.first_slot + self.slot).store(self.then, Release);
     }
 }
 

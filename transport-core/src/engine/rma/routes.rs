@@ -224,7 +224,11 @@ impl Engine {
             let route = import(driver, peer, &key).map_or(Route::Packets, |key| {
                 let start = driver.map_key(key).filter(|_| !slots_key.is_empty());
                 if start.is_some() && origin.slots.is_none() {
-                    origin.slots = import(driver, peer, &slots_key).and_then(|k| driver.map_key(k));
+                    let slots_key = import(driver, peer, &slots_key);
+                    origin.slots = slots_key.and_then(|key| driver.map_key(key));
+                    slots_key
+                        .filter(|_| origin.slots.is_none())
+                        .inspect(|&key| driver.release_key(key));
                 }
                 // SAFETY: the slots' key is never released, and the region's only after its route
                 // has gone. The owner keeps the memory until it hears of that.

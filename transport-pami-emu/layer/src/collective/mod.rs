@@ -70,6 +70,15 @@ impl Kind {
         }
     }
 
+    /// Whether its sending side, and its receiving side, may list their parts.
+    fn lists(&self) -> (bool, bool) {
+        use Kind::*;
+        (
+            matches!(self, Scatterv(_) | Alltoallv),
+            matches!(self, Gatherv(_) | Allgatherv | Alltoallv),
+        )
+    }
+
     /// Whether a member has something to send, and something to receive.
     pub fn sides(&self, member: Endpoint) -> (bool, bool) {
         match *self {
@@ -113,6 +122,11 @@ impl Plan {
         let (Xfer { kind, send, recv }, us) = (xfer, geometry.members()[rank]);
         let (sends, receives) = kind.sides(us);
         let root = kind.root().map_or(Ok(0), |root| geometry.rank_of(root))?;
+        let (members, lists) = (geometry.members().len(), kind.lists());
+        send.iter().filter(|_| sends).try_for_each(|side| side.counts.check(members, lists.0))?;
+        recv.iter()
+            .filter(|_| receives)
+            .try_for_each(|side| side.counts.check(members, lists.1))?;
         let (read, input) = if sends { Self::input(xfer, rank)? } else { Default::default() };
         let written = match (recv, kind) {
             _ if !receives => Shape::default(),
@@ -130,13 +144,18 @@ impl Plan {
             }
             _ => Vec::new(),
         };
-        let (sent, expected) = (read.first(), written.first());
+        let own = if matches!(kind, Kind::Allgatherv) { rank } else { 0 };
+        let (sent, expected) = (read.first(), written.lens.get(own).copied().unwrap_or(0));
         let result = match kind {
             Kind::Broadcast(root) if *root == us => 0,
             Kind::ExclusiveScan(_) if rank == 0 => 0,
             Kind::ReduceScatter(..) => lens.get(rank).copied().unwrap_or(0),
             _ if reduction.is_some() => sent,
-            Kind::Gather(_) | Kind::Scatter(_) | Kind::Allgather | Kind::Alltoall
+            Kind::Gather(_)
+            | Kind::Scatter(_)
+            | Kind::Allgather
+            | Kind::Allgatherv
+            | Kind::Alltoall
                 if sends && receives && sent != expected =>
             {
                 return Err(error!(

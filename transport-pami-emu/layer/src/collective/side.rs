@@ -36,6 +36,20 @@ fn too_far() -> Error {
 }
 
 impl Counts {
+    /// Fails unless it suits a side of a collective of so many members.
+    pub(super) fn check(&self, members: usize, may_list: bool) -> Result<()> {
+        let parts = match self {
+            Counts::One(_) => members,
+            Counts::Each(_, parts) => *parts,
+            Counts::Listed(list) if may_list => list.len(),
+            Counts::Listed(_) => return Err(error!(Invalid, "only a `v` form's parts are listed")),
+        };
+        if parts != members {
+            return Err(error!(Invalid, "{members} members need as many counts, not {parts}"));
+        }
+        Ok(())
+    }
+
     /// The displacement and the packed length of each part, in bytes.
     fn shares(&self, ty: &Type) -> impl Iterator<Item = Result<(isize, usize)>> {
         let parts = match self {

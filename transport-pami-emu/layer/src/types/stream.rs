@@ -33,11 +33,17 @@ impl<'a> Stream<'a> {
         self.ty.0.layout.bounds(self.offset, self.len)
     }
 
+    /// Where it begins if its type has no holes. An empty one needs no memory, whatever its offset.
+    #[inline]
+    fn first_byte(&self, origin: usize) -> usize {
+        if self.len == 0 { 0 } else { origin.wrapping_add(self.offset) }
+    }
+
     /// What a typed send or put reads.
     #[inline]
     pub fn source(&self, memory: impl Into<Source>, origin: usize) -> Source {
         match self.ty.holes() {
-            None => memory.into().range(origin.wrapping_add(self.offset), self.len),
+            None => memory.into().range(self.first_byte(origin), self.len),
             Some(layout) => memory.into().typed(origin, layout, self.len).starting_at(self.offset),
         }
     }
@@ -51,7 +57,7 @@ impl<'a> Stream<'a> {
         function: &DataFunction,
     ) -> Result<Sink> {
         let sink = match self.ty.holes() {
-            None => memory.into().range(origin.wrapping_add(self.offset), self.len),
+            None => memory.into().range(self.first_byte(origin), self.len),
             Some(layout) => memory.into().typed(origin, layout, self.len).starting_at(self.offset),
         };
         self.check_whole_atoms(function)?;
