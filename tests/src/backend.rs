@@ -22,6 +22,11 @@ pub fn backends() -> Vec<Backend> {
         Backend::new("ofi:sockets").scalable(16).only(&["contexts", "sleeping", "closing"]),
         Backend::new("ucx:shm"),
         Backend::new("ucx:tcp"),
+        // Only then are UCX's own puts, gets, atomics and rendezvous used.
+        Backend::new("ucx:tcp")
+            .variant("native")
+            .env("TRANSPORT_SURVIVORS", "no")
+            .lacks(Needs::all()),
         #[cfg(feature = "mpi")]
         Backend::new("mpi").launched_by(transport_mpi::launcher),
         #[cfg(feature = "mpi")]

@@ -16,7 +16,7 @@ mod roster;
 pub mod settings;
 mod spawn;
 
-pub use bootstrap::{Bootstrap, announced_size, ends_job_with_any_rank, pmi_reply::PmiReply};
+pub use bootstrap::{Bootstrap, announced_size, pmi_reply::PmiReply, survival::may_outlive_peers};
 pub use host::host_id;
 pub use interface::Interface;
 pub use logging::log_to_stderr;

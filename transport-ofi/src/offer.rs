@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 use libfabric_sys as sys;
 use transport_core::driver::{FabricInfo, FabricOptions, Limits, MIN_PACKET};
 use transport_core::{Error, Result, error};
-use transport_launch::ends_job_with_any_rank;
+use transport_launch::may_outlive_peers;
 
 use crate::library::{Library, check, text};
 use crate::providers::{self, Choice, Quirks, Reach, Style};
@@ -76,10 +76,10 @@ impl Offer {
     /// The best offer that `options` admit.
     pub fn choose(options: &FabricOptions, choice: &Choice) -> Result<Offer> {
         let mut offers = Offer::all(options, choice)?;
-        let size = options.placement.size();
+
         // A killed process can leave the shm provider's queues locked, which hangs its peers.
-        let has_survivors = options.guests || (size > 1 && !ends_job_with_any_rank());
-        let fits_shm = !has_survivors && size <= MOST_RANKS_ON_SHM;
+        let fits_shm =
+            !may_outlive_peers(options)? && options.placement.size() <= MOST_RANKS_ON_SHM;
         let suits = |offer: &Offer| {
             choice.admits(&offer.provider)
                 && offer.is_usable(options)

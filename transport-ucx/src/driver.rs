@@ -113,7 +113,7 @@ impl UcxDriver {
         Ok(UcxDriver {
             worker,
             mailbox,
-            limits: settings::limits(context.selection.wire),
+            limits: context.limits,
             identity,
             address: seal(identity, &address),
             links: Slab::new(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Segment};
+use transport_core::driver::{Driver, Fabric, FabricInfo, FabricOptions, Limits, Segment};
 use transport_core::{AtomicOp, AtomicType, Result};
 use ucx_sys::Ucx;
 
@@ -26,7 +26,7 @@ impl UcxFabric {
 // SAFETY: its drivers and its segments share one UCP context.
 unsafe impl Fabric for UcxFabric {
     fn info(&self) -> FabricInfo {
-        describe(self.context.ucx, &self.context.selection)
+        describe(self.context.ucx, &self.context.selection, self.context.limits)
     }
 
     fn open(&self, _context: u16) -> Result<Box<dyn Driver>> {
@@ -49,7 +49,7 @@ unsafe impl Fabric for UcxFabric {
     }
 }
 
-pub(crate) fn describe(ucx: &Ucx, selection: &Selection) -> FabricInfo {
+pub(crate) fn describe(ucx: &Ucx, selection: &Selection, limits: Limits) -> FabricInfo {
     let (major, minor, release) = library::version(ucx);
     FabricInfo {
         backend: "ucx".into(),
@@ -60,6 +60,6 @@ pub(crate) fn describe(ucx: &Ucx, selection: &Selection) -> FabricInfo {
         other_hosts: selection.wire != Wire::SharedMemory,
         // UCX turns an access into messages whenever it sees fit, and does not say when.
         passive_target: false,
-        limits: settings::limits(selection.wire),
+        limits,
     }
 }

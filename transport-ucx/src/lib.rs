@@ -32,5 +32,8 @@ pub fn open(options: &FabricOptions) -> Result<Box<dyn Fabric>> {
 /// Describes each provider that [`open`] would take with these options.
 pub fn discover(options: &FabricOptions) -> Result<Vec<FabricInfo>> {
     let ucx = library::load()?;
-    Ok(Selection::all(ucx, options)?.iter().map(|each| fabric::describe(ucx, each)).collect())
+    let describe = |each: &Selection| {
+        Ok(fabric::describe(ucx, each, settings::limits_for(each.wire, options)?))
+    };
+    Selection::all(ucx, options)?.iter().map(describe).collect()
 }

@@ -3,8 +3,9 @@
 use std::ffi::CString;
 use std::ptr;
 
-use transport_core::driver::Limits;
+use transport_core::driver::{FabricOptions, Limits};
 use transport_core::{Result, error};
+use transport_launch::may_outlive_peers;
 use ucx_sys::*;
 
 use crate::library::{self, set_up};
@@ -13,6 +14,9 @@ use crate::unjam;
 
 /// The prefix of a transport's settings, or none for UCP's own; a name; a value.
 type Setting = (&'static str, &'static str, &'static str);
+
+/// Within the rendezvous threshold and a segment of [`tuning`].
+const EAGER_ON_TCP: usize = 256 << 10;
 
 /// What the back end's guarantees rest on.
 const REQUIRED: &[Setting] = &[
@@ -47,6 +51,15 @@ fn tuning(wire: Wire) -> &'static [Setting] {
         ],
         Wire::Rdma => &[],
     }
+}
+
+/// The limits of a process that opens UCX on this wire with these options.
+pub(crate) fn limits_for(wire: Wire, options: &FabricOptions) -> Result<Limits> {
+    // Over TCP, UCX aborts the process if the origin of a put, get or rendezvous dies during it.
+    Ok(match wire == Wire::Tcp && may_outlive_peers(options)? {
+        true => Limits { rma: false, max_transfer: EAGER_ON_TCP, ..limits(wire) },
+        false => limits(wire),
+    })
 }
 
 pub(crate) fn limits(wire: Wire) -> Limits {

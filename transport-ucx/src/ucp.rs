@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use transport_core::driver::{FabricInfo, FabricOptions};
+use transport_core::driver::{FabricInfo, FabricOptions, Limits};
 use transport_core::{Error, Result, error};
 pub use ucx_sys as sys;
 use ucx_sys::*;
@@ -32,6 +32,7 @@ pub struct Context {
     pub(crate) selection: Selection,
     /// Whether atomics go through a second endpoint, of [`Recovery::None`].
     pub(crate) separate_atomics: bool,
+    pub(crate) limits: Limits,
     raw: ucp_context_h,
 }
 
@@ -56,6 +57,7 @@ impl Context {
         let mut context = Self::new(ucx, &config, selection, UCP_FEATURE_WAKEUP)?;
         // Such endpoints cannot be closed for good, so they would pile up as guests come and go.
         context.separate_atomics = settings::has_new_protocols(ucx) && !options.guests;
+        context.limits = settings::limits_for(context.selection.wire, options)?;
         Ok(Arc::new(context))
     }
 
@@ -77,11 +79,17 @@ impl Context {
         set_up(ucx, &format!("open `{}`", selection.provider), || unsafe {
             ucx.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &params, config.raw, &mut raw)
         })?;
-        Ok(Context { ucx, selection, separate_atomics: false, raw })
+        Ok(Context {
+            ucx,
+            limits: settings::limits(selection.wire),
+            selection,
+            separate_atomics: false,
+            raw,
+        })
     }
 
     pub(crate) fn has_atomics(&self) -> bool {
-        self.separate_atomics || !settings::has_new_protocols(self.ucx)
+        self.limits.rma && (self.separate_atomics || !settings::has_new_protocols(self.ucx))
     }
 }
 

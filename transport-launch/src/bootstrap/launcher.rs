@@ -12,7 +12,7 @@ use rustix::io::{Errno, FdFlags};
 use rustix::net::SendFlags;
 use transport_core::{Error, Result, error};
 
-use super::{Bootstrap, joining, local, pmi, pmix};
+use super::{Bootstrap, local, pmi, pmix};
 use crate::settings::variable;
 
 /// How long a launcher may take over a request that waits for no other rank.
@@ -108,15 +108,6 @@ fn connect() -> Result<Option<Box<dyn Launcher>>> {
 /// The job's size according to the environment, and the variable that says so.
 pub fn announced_size() -> Option<(&'static str, u32)> {
     SIZE_VARIABLES.into_iter().find_map(|name| Some((name, number(name).ok()?)))
-}
-
-/// Whether the launcher is known to end the whole job when one rank dies.
-pub fn ends_job_with_any_rank() -> bool {
-    let is_set = |name| variable(name).is_some();
-    if is_set(local::CHANNEL) {
-        return !is_set(local::KEEP_GOING);
-    }
-    joining::LOCAL_SIZE_VARIABLES.into_iter().any(is_set)
 }
 
 unsafe extern "C" {

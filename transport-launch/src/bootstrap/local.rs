@@ -15,8 +15,6 @@ use crate::settings::variable;
 
 pub(crate) const RANK: &str = "TRANSPORT_RANK";
 pub(crate) const SIZE: &str = "TRANSPORT_SIZE";
-/// Set if the other ranks go on when one fails.
-pub(crate) const KEEP_GOING: &str = "TRANSPORT_RUN_KEEP_GOING";
 pub(crate) const CHANNEL: &str = "TRANSPORT_RUN_FD";
 /// Tells the channel from whatever else a rank's child has under the same descriptor.
 pub(crate) const CHANNEL_INODE: &str = "TRANSPORT_RUN_INODE";

@@ -6,11 +6,12 @@ pub(crate) mod local;
 mod pmi;
 pub(crate) mod pmi_reply;
 mod pmix;
+pub(crate) mod survival;
 
 use bytemuck::Pod;
 use transport_core::{Error, ErrorKind, Result, error};
 
-pub use launcher::{announced_size, ends_job_with_any_rank};
+pub use launcher::announced_size;
 
 /// How much of one rank's error the others are told.
 const SHARED_TEXT: usize = 768;

@@ -15,7 +15,7 @@ use rustix::thread::{CpuSet, sched_setaffinity};
 use transport_core::{Result, error};
 
 use super::{Launch, RankReport};
-use crate::bootstrap::local;
+use crate::bootstrap::{local, survival};
 
 /// `fcntl`'s choice of the signal that `O_ASYNC` sends. The `libc` crate lacks it.
 const F_SETSIG: c_int = 10;
@@ -72,10 +72,7 @@ impl Rank {
             .env(local::CHANNEL, far_end.as_raw_fd().to_string())
             .env(local::CHANNEL_INODE, rustix::fs::fstat(&far_end)?.st_ino.to_string());
 
-        match launch.keep_going {
-            true => command.env(local::KEEP_GOING, "1"),
-            false => command.env_remove(local::KEEP_GOING),
-        };
+        command.env(survival::SURVIVORS, if launch.keep_going { "yes" } else { "no" });
         let reads_input = number == 0 && !launch.capture;
         if !reads_input {
             command.stdin(Stdio::null());

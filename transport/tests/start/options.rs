@@ -3,7 +3,7 @@
 use transport::launch::Launch;
 use transport::{Backend, Capabilities, ErrorKind, Ops, Options, Reach, discover, error, register};
 
-use crate::{PATIENCE, RANK_PROGRAM, check_ring, pass_round, spawn};
+use crate::{PATIENCE, RANK_PROGRAM, check_ring, pass_round, run, spawn};
 
 #[test]
 fn settings_are_read_as_typed() {
@@ -44,6 +44,16 @@ fn ofi_passes_over_its_shm_where_ranks_may_outlive_each_other() {
         let report = launch.capture(true).deadline(PATIENCE).run().unwrap();
         assert!(report.ranks.iter().all(|rank| rank.stdout.contains(provider)), "{report:?}");
     }
+}
+
+#[test]
+fn survivors_are_a_yes_or_a_no() {
+    let program = std::env::current_exe().unwrap();
+    let words = || [program.to_str().unwrap()].into_iter().chain(RANK_PROGRAM);
+    let start = |text| run(words(), &[("TRANSPORT_BACKEND", "ofi"), ("TRANSPORT_SURVIVORS", text)]);
+    assert!(start(" No\r\n").0);
+    let (succeeded, output) = start("perhaps");
+    assert!(!succeeded && output.contains("say yes or no"), "{output}");
 }
 
 #[test]
