@@ -111,9 +111,13 @@ impl MpiFabric {
         KEPT.lock().communicators.extend([packets, bulk]);
         let placement = &options.placement;
         // SAFETY: as above.
-        let windows = rma.then(|| unsafe { Windows::create(ranks, placement) }).transpose()?;
+        let windows = match rma.then(|| unsafe { Windows::create(ranks, placement) }).transpose() {
+            // Open MPI has none for a rank alone, which loses nothing by that.
+            Err(_) if placement.size() == 1 => None,
+            windows => windows?,
+        };
         Ok(MpiFabric {
-            info: describe(rma, placement.is_one_host()),
+            info: describe(windows.is_some(), placement.is_one_host()),
             threads,
             job_id: placement.job_id,
             rank: placement.rank as c_int,

@@ -68,13 +68,16 @@ impl<T: Transport> Attendance<'_, T> {
     fn wait(self, mut data: Data<'_>) -> Result<()> {
         let (team, context) = (self.team, &mut *self.context);
         let mut waiting = Waiting::new(context.timeout(), context.job().placement().crowded);
+        let mut takes_notes = true;
         loop {
             let mut worked = context.advance();
+            let has_news = worked || takes_notes;
             let poll = |engine: &mut Engine, ops: &mut dyn Ops| {
                 worked |= engine.poll(ops);
+                takes_notes = engine.takes_notes();
                 engine.outcome(&mut data)
             };
-            if let Some(outcome) = team.with_engine(context, poll)? {
+            if has_news && let Some(outcome) = team.with_engine(context, poll)? {
                 return outcome;
             }
             match waiting.pause(worked, || context.patience()) {

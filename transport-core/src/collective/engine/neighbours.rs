@@ -181,6 +181,11 @@ impl Engine {
         }
     }
 
+    #[inline]
+    pub(in crate::collective) fn takes_notes(&self) -> bool {
+        !self.neighbours.open.is_empty()
+    }
+
     /// Treats every note like a message that has arrived, and says whether there was any.
     pub(super) fn read_notes(&mut self, ops: &mut dyn Ops) -> bool {
         let mut any = false;
