@@ -14,7 +14,7 @@ pub fn backends() -> Vec<Backend> {
         // It takes locks in shared memory, which a killed process may hold. `ofi` does not pick it then.
         Backend::new("ofi:shm").lacks(Needs::SURVIVAL),
         Backend::new("ofi:sockets"),
-        Backend::new("ofi:udp;ofi_rxd"),
+        Backend::new("ofi:udp;ofi_rxd").lacks(Needs::GUESTS),
         Backend::new("ofi:tcp+virtual").only(REGISTRATION),
         Backend::new("ofi:tcp+offset").only(REGISTRATION),
         Backend::new("ofi:tcp+strict").only(DATA_PATHS),

@@ -86,6 +86,11 @@ impl Offer {
                 && (choice.name.is_some() || offer.quirks.reach != Reach::Host || fits_shm)
         };
         match offers.iter().position(suits) {
+            Some(best) if options.guests && offers[best].quirks.confuses_peers => Err(error!(
+                Unsupported,
+                "the provider {} cannot listen or connect, since it confuses peers that have had the same port: use tcp",
+                offers[best].provider
+            )),
             Some(best) => Ok(offers.swap_remove(best)),
             None => Err(refusal(&offers, options, choice)),
         }

@@ -49,6 +49,8 @@ pub struct Quirks {
     pub passive_target: bool,
     /// The contexts of a scalable endpoint drive each other, and cannot be closed one by one.
     pub entangled: bool,
+    /// It takes a new peer for an earlier one that had the same port, and then ignores its packets.
+    pub confuses_peers: bool,
     /// It offers atomics, but they crash or hang.
     pub broken_atomics: bool,
     /// An atomic that waits for delivery corrupts its queue, unless it fetches.
@@ -76,6 +78,7 @@ const NIC: Quirks = Quirks {
     read_to_flush: false,
     passive_target: false,
     entangled: false,
+    confuses_peers: false,
     broken_atomics: false,
     must_fetch: false,
     lazy: false,
@@ -134,6 +137,7 @@ const KNOWN: &[Quirks] = &[
         // Matching a packet that found no receive misdirects the segments of a later transfer. So
         // there is a receive for every datagram that one progress reads.
         min_receives: RXD_SPIN_COUNT,
+        confuses_peers: true,
         broken_atomics: true,
         max_unsegmented: 1280,
         ..IP

@@ -67,6 +67,8 @@ fn listening_needs_a_back_end_that_expects_guests() {
     let listen = |guests| Options::new().guests(guests).init().unwrap().job().listen("0", "secret");
     assert!(listen(false).unwrap_err().to_string().contains("guests(true)"));
     assert!(listen(true).unwrap().starts_with("127.0.0.1:"));
+    let refused = Options::new().backend("ofi:udp").guests(true).init().unwrap_err();
+    assert!(refused.to_string().contains("use tcp"), "{refused}");
 }
 
 #[test]
