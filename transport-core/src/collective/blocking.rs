@@ -2,12 +2,12 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::engine::Data;
+use super::engine::{Data, MAX_NOTE};
 use super::team::share;
 use super::{Collective, Parts, Reducer, Reduction, Team};
 use crate::{Buffer, Done, Failed, Outcome, Result, SharedBuffer, Transport, error};
 
-/// Buffers up to this length are quicker copied than handed over.
+/// Buffers up to this length are quicker copied than handed over, if their parts fit in notes.
 const COPIED: usize = 8192;
 
 /// Each of these advances the context until the collective is over here, or the context's
@@ -26,7 +26,8 @@ impl Team {
         input: Option<&SharedBuffer>,
         mut output: Buffer,
     ) -> Outcome {
-        let (result, buffer) = if output.len().max(input.map_or(0, |it| it.len())) <= COPIED {
+        let longest = output.len().max(input.map_or(0, |it| it.len()));
+        let (result, buffer) = if longest <= COPIED && collective.arguments().len <= MAX_NOTE {
             (
                 self.run_borrowed(context, collective, input.map(|it| &**it), &mut output),
                 Some(output),

@@ -78,6 +78,8 @@ impl<T: Transport> Attendance<'_, T> {
                 engine.outcome(&mut data)
             };
             if has_news && let Some(outcome) = team.with_engine(context, poll)? {
+                // Nothing is left to go on.
+                std::mem::forget(self);
                 return outcome;
             }
             match waiting.pause(worked, || context.patience()) {

@@ -102,6 +102,12 @@ impl Memory {
         unsafe { lenders[area].lend(&mut self.0[area], slice.range()) }
     }
 
+    /// Like `lend`, for a caller's input. No one writes that, so its parts need no counting.
+    pub(super) fn share_input(&mut self, slice: Slice) -> Buffer {
+        // SAFETY: it is a shared buffer, and its parts are only ever given to be read.
+        unsafe { self.0[Area::Input as usize].alias(slice.range()) }
+    }
+
     /// Makes all of the memory the run's alone again.
     #[inline(never)]
     pub(super) fn recall(&mut self, lenders: &mut Lenders) {

@@ -194,6 +194,7 @@ impl Engine {
     }
 
     /// Makes the collective's plan its team's latest.
+    #[inline(always)]
     fn plan(
         &mut self,
         ops: &mut dyn Ops,
@@ -205,11 +206,10 @@ impl Engine {
         if let Some(error) = state.failure_of(state.next) {
             return Err(error.clone().during(collective.name()));
         }
-        match state.plans.recall(
-            collective,
-            Outline::of(collective.arguments(), source),
-            team.rank(),
-        ) {
+        let outline = Outline::of(collective.arguments(), source);
+        match state.plans.repeated(outline).is_some()
+            || state.plans.recall(collective, outline, team.rank())
+        {
             true => Ok(()),
             false => self.make_plan(ops, team, collective, source),
         }

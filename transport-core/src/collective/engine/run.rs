@@ -13,7 +13,7 @@ use super::wire::Header;
 use super::{Engine, Reason};
 use crate::collective::Reduction;
 use crate::collective::plan::Plan;
-use crate::collective::schedule::{Merge, Slice, Step, Target};
+use crate::collective::schedule::{Area, Merge, Slice, Step, Target};
 use crate::collective::team::Roll;
 use crate::{
     Body, Buffer, Dispatch, Endpoint, Error, Key, Level, MAX_IMMEDIATE, Notify, Ops, Result, Sink,
@@ -181,7 +181,10 @@ impl Run {
 
     fn lend(&mut self, slice: Slice) -> Buffer {
         self.lent = true;
-        self.memory.lend(&mut self.lenders, slice)
+        match slice.area {
+            Area::Input if !self.staged => self.memory.share_input(slice),
+            _ => self.memory.lend(&mut self.lenders, slice),
+        }
     }
 
     fn track(&mut self, start: Start) -> Result<()> {
