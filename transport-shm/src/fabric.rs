@@ -9,13 +9,13 @@ use crate::driver::ShmDriver;
 use crate::memory::Heap;
 
 pub(crate) const LIMITS: Limits = Limits {
-    stream_packet: (16 << 10) + 64,
+    stream_packet: (32 << 10) + 64,
     max_pushed: 256 << 10,
     min_piece: (4 << 10) + 64,
     coalesce: false,
     durable: true,
     mapped: true,
-    ..Limits::packets((16 << 10) + 64)
+    ..Limits::packets((32 << 10) + 64)
 };
 
 // A longer packet might fit neither before the end of an empty ring nor after it.
