@@ -73,6 +73,15 @@ impl ShmDriver {
         })
     }
 
+    #[inline(never)]
+    fn reserve_anywhere(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
+        let room = self.peers.get_mut(peer.0 as usize)?.outlet.producer.reserve(len);
+        if room.is_none() {
+            self.wake(peer);
+        }
+        room
+    }
+
     /// Only the last packet of a burst waits until its lines have left, to see who must be woken.
     #[inline(always)]
     fn publish(&mut self, peer: Peer, len: usize, is_last: bool) {
@@ -143,11 +152,8 @@ unsafe impl Driver for ShmDriver {
 
     #[inline]
     fn reserve(&mut self, peer: Peer, len: usize) -> Option<NonNull<u8>> {
-        let room = self.peers.get_mut(peer.0 as usize)?.outlet.producer.reserve(len);
-        if room.is_none() {
-            self.wake(peer);
-        }
-        room
+        let slot = self.peers.get_mut(peer.0 as usize)?.outlet.producer.reserve_slot(len);
+        slot.or_else(|| self.reserve_anywhere(peer, len))
     }
 
     #[inline]

@@ -148,6 +148,15 @@ impl Producer {
         self.lap = DATA_BYTES;
     }
 
+    /// Room in the next slot, if the packet fits there and the slot is known to be free.
+    #[inline(always)]
+    pub(crate) fn reserve_slot(&mut self, len: usize) -> Option<NonNull<u8>> {
+        (len <= INLINE && self.at.packets != self.packets_limit).then(|| {
+            self.reserved = 0;
+            NonNull::from(&self.at.slot().inline).cast()
+        })
+    }
+
     /// Room for a packet of `len` bytes, if the consumer has left any.
     #[inline(always)]
     pub(crate) fn reserve(&mut self, len: usize) -> Option<NonNull<u8>> {
@@ -157,9 +166,8 @@ impl Producer {
                 return None;
             }
         }
-        if len <= INLINE {
-            self.reserved = 0;
-            return NonNull::new(self.at.slot().inline.get().cast());
+        if let Some(slot) = self.reserve_slot(len) {
+            return Some(slot);
         }
         let wrapped = !fits_in_lap(self.at.bytes, len, self.lap);
         let start = self.at.start(wrapped);
@@ -236,19 +244,26 @@ impl Consumer {
     #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<NonNull<[u8]>> {
         let word = self.peek()?;
-        let mut len = (word & (SPACED - 1)) as usize;
-        let mut start = self.0.slot().inline.get().cast::<u8>();
-        let position = self.0.start(word & WRAPPED != 0);
-        if word & IN_DATA != 0 && fits_in_lap(position, len, DATA_BYTES) {
-            let first = self.0.data(position);
-            // All lines are asked for at once, rather than the rest after the head has been read.
-            prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
-            (start, self.0.bytes) = (first.wrapping_add(LEAD), position + step(len, word));
-        } else if len > INLINE {
-            len = 0;
-        }
+        let (len, slot) =
+            ((word & (SPACED - 1)) as usize, NonNull::from(&self.0.slot().inline).cast());
         self.0.packets += 1;
-        Some(NonNull::slice_from_raw_parts(NonNull::new(start)?, len))
+        if word & IN_DATA != 0 {
+            return Some(self.take_data(word, len));
+        }
+        Some(NonNull::slice_from_raw_parts(slot, if len <= INLINE { len } else { 0 }))
+    }
+
+    #[inline(never)]
+    fn take_data(&mut self, word: u64, len: usize) -> NonNull<[u8]> {
+        let position = self.0.start(word & WRAPPED != 0);
+        let first = self.0.data(position);
+        let start = NonNull::new(first.wrapping_add(LEAD))
+            .filter(|_| fits_in_lap(position, len, DATA_BYTES));
+        let Some(start) = start else { return NonNull::from(&[][..]) };
+        // All lines are asked for at once, rather than the rest after the head has been read.
+        prefetch::<false>(first, (LEAD + len).min(PREFETCH_BYTES));
+        self.0.bytes = position + step(len, word);
+        NonNull::slice_from_raw_parts(start, len)
     }
 
     /// Gives the room of all packets taken so far back to the producer.
