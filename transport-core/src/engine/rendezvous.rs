@@ -14,6 +14,7 @@ use super::outbox::Haste;
 use super::pushed::{Inflow, MAX_PUSHED};
 use super::receive::{Claimed, Debt};
 use super::send::Envelope;
+use super::staging;
 use super::wire::{Frame, Head, Kind, Verdict, flag};
 use crate::driver::Label;
 use crate::layout::Place;
@@ -29,6 +30,8 @@ const DIRECT_FROM: usize = 2048;
 const SHARED_COPY_FROM: usize = 32 << 10;
 /// Up to this length a round trip matters, and an unwanted payload is cheap to discard.
 const EARLY_UP_TO: usize = 8 << 20;
+/// Through packets up to this long, a stream is slower than a bulk transfer and one more copy.
+const SLOW_PACKET: usize = 8 << 10;
 
 /// An offer, as its receiver keeps it.
 #[derive(Clone, Copy)]
@@ -221,7 +224,9 @@ impl Engine {
         }
 
         let (plain, atom) = (sink.plain().is_some(), sink.atom());
-        let bulk = head.has(flag::EARLY) || (head.has(flag::BULK) && plain);
+        let worth_staging =
+            self.links[link].limits.max_packet <= SLOW_PACKET && len <= staging::LONGEST;
+        let bulk = head.has(flag::EARLY) || (head.has(flag::BULK) && (plain || worth_staging));
         let side = match (bulk && !plain).then(|| self.stage(len)).transpose() {
             Ok(side) => side,
             Err(error) => {

@@ -15,10 +15,13 @@ use crate::{Buffer, Result};
 /// Holds any immediate put.
 const SMALL: usize = 1024;
 const MAX_SPARE: usize = 1024;
+/// The longest payload that is staged by choice, and the longest buffer that is kept for the next.
+pub(super) const LONGEST: usize = 8 << 20;
 
 #[derive(Default)]
 pub(super) struct Staging {
     spare: Vec<Buffer>,
+    longest_spare: Buffer,
     /// `None` for a chunk that the driver refused.
     chunks: FxHashMap<u64, (Arc<Chunk>, Option<Registration>)>,
 }
@@ -29,6 +32,8 @@ impl Staging {
     pub(super) fn recycle(&mut self, buffer: Buffer) {
         if buffer.len() == SMALL && self.spare.len() < MAX_SPARE {
             self.spare.push(buffer);
+        } else if (self.longest_spare.len()..=LONGEST).contains(&buffer.len()) {
+            self.longest_spare = buffer;
         }
     }
 
@@ -75,9 +80,14 @@ impl Engine {
     #[inline]
     pub(super) fn stage(&mut self, len: usize) -> Result<Buffer> {
         if len > SMALL {
-            return self.job.scratch(len);
+            return self.stage_long(len);
         }
         self.staging.spare.pop().map_or_else(|| self.job.scratch(SMALL), Ok)
+    }
+
+    fn stage_long(&mut self, len: usize) -> Result<Buffer> {
+        let spare = &mut self.staging.longest_spare;
+        if spare.len() >= len { Ok(std::mem::take(spare)) } else { self.job.scratch(len) }
     }
 
     /// A span of `len` bytes that is recycled when its operation is over.
