@@ -177,6 +177,9 @@ pub fn settings(options: &FabricOptions, version: (u32, u32)) -> Vec<String> {
         "FI_TCP_MAX_RX_SIZE=256",
         // It connects inside the send call, so retries towards a dead peer hold up the rest.
         "FI_SOCKETS_MAX_CONN_RETRY=1",
+        // It leaves part of a header unread until the rest comes. The kernel still counts the whole
+        // block that those bytes arrived in, which keeps a smaller buffer's window shut for good.
+        "FI_SOCKETS_MAX_BUF_SZ=1048576",
         // More datagrams overflow a socket's default buffer, and each loss costs milliseconds.
         "FI_OFI_RXD_MAX_UNACKED=64",
     ]
