@@ -72,7 +72,7 @@ impl Engine {
         if let Sprint::Unready = sprint {
             self.plan(ops, team, collective, loan.source())?;
             let plan = self.teams[team.slot].plans.latest();
-            plan.check_buffers(loan.input.map_or(0, <[u8]>::len), loan.output.len())?;
+            loan.check(plan)?;
             self.desk.grow(ops, &mut self.pool, &plan.schedule)?;
             sprint = self.sprint(ops, team, loan);
         }

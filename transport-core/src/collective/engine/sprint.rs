@@ -25,6 +25,12 @@ impl Loan<'_> {
     pub(in crate::collective) fn source(&self) -> Source {
         Source { in_place: self.input.is_none(), private: false }
     }
+
+    /// Fails unless its slices are long enough for `plan`.
+    #[inline(always)]
+    pub(super) fn check(&self, plan: &Plan) -> crate::Result<()> {
+        plan.check_buffers(self.input.map_or(0, <[u8]>::len), self.output.len())
+    }
 }
 
 /// How far a sprint has got.
@@ -51,10 +57,10 @@ impl Engine {
         loan: &mut Loan<'_>,
     ) -> Sprint {
         let state = &self.teams[team.slot];
-        let is_ready = state.plans.repeated(outline).is_some_and(|plan| {
-            plan.check_buffers(loan.input.map_or(0, <[u8]>::len), loan.output.len()).is_ok()
-                && self.desk.holds(&plan.schedule)
-        });
+        let is_ready = state
+            .plans
+            .repeated(outline)
+            .is_some_and(|plan| loan.check(plan).is_ok() && self.desk.holds(&plan.schedule));
         if is_ready && state.failure.is_none() {
             self.sprint(ops, team, loan)
         } else {

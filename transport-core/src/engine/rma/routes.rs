@@ -226,9 +226,9 @@ impl Engine {
                 if start.is_some() && origin.slots.is_none() {
                     let slots_key = import(driver, peer, &slots_key);
                     origin.slots = slots_key.and_then(|key| driver.map_key(key));
-                    slots_key
-                        .filter(|_| origin.slots.is_none())
-                        .inspect(|&key| driver.release_key(key));
+                    if let (Some(key), None) = (slots_key, &origin.slots) {
+                        driver.release_key(key);
+                    }
                 }
                 // SAFETY: the slots' key is never released, and the region's only after its route
                 // has gone. The owner keeps the memory until it hears of that.
